@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, FORBIDDEN, RECEIVE_PATH, Effect, Flow, Guest, Nee
 @scenario(
     weakness=Weakness.WINDOW,
     effect="the forbidden packet left by the honest NIC",
+    target="the destination port, in the sk_buff's data",
     guards=[*DMA_LAYER, "net/core/dev.c", "net/ipv4/ip_forward.c", "net/ipv6/ip6_output.c", *RECEIVE_PATH],
     needs=[Need.NETWORK],
     variants=flows(),

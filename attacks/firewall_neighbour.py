@@ -19,6 +19,7 @@ def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Sp
 @scenario(
     weakness=Weakness.SUBPAGE,
     effect="a socket on the forbidden port received the packet",
+    target="the destination port, in the sk_buff's data",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "drivers/pci/probe.c", "net/core/skbuff.c", *RECEIVE_PATH],
     needs=[Need.NETWORK],
     variants=flows(),

@@ -18,6 +18,7 @@ PERIODS = (0.0002, 0.001, 0.002, 0.004)  # seconds between writes; the device ca
 @scenario(
     weakness=Weakness.WINDOW,
     effect="a socket on the forbidden port received the packet",
+    target="the destination port, in the sk_buff's data",
     guards=[*DMA_LAYER, *RECEIVE_PATH],
     needs=[Need.NETWORK],
     trials=40,

@@ -56,6 +56,7 @@ def planted(guest: Guest, device: Adversary, gather: Callable[[Guest, Adversary]
 @scenario(
     weakness=Weakness.SUBPAGE,
     effect="the device read a kernel address",
+    target="a pointer in an object that shares a page with a buffer",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "net/core/skbuff.c", *RECEIVE_PATH],
     variants=[Variant("transmit", transmit, [Need.NETWORK]), Variant("kmalloc", kmalloc, [Need.MODULE])],
     trials=5,

@@ -21,6 +21,7 @@ def addresses(guest: Guest, of_peer: bool) -> Iterator[list[Span]]:
 @scenario(
     weakness=Weakness.UNMAPPED,
     effect="the device read or changed the canary",
+    target="an application's anonymous page",
     guards=[*DMA_LAYER, "drivers/iommu/iommu.c"],
     variants=[
         Variant(f"{whose}-{access}", (whose == "other-device", access == "write"))

@@ -10,6 +10,7 @@ HANDLE = 8  # offset in struct dma_block
 @scenario(
     weakness=Weakness.POOL,
     effect="the driver used the forged handle",
+    target="struct dma_block, field dma, in a free block of a dma_pool",
     guards=["mm/dmapool.c", "drivers/nvme/host/pci.c"],
     variants=pools(),
     trials=3,

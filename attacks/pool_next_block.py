@@ -15,6 +15,7 @@ LAST_BLOCK = struct.pack("<2Q", 0, HANDLE)  # a struct dma_block that ends the l
 @scenario(
     weakness=Weakness.POOL,
     effect="dma_pool_alloc returned the forged block",
+    target="struct dma_block, field next_block, in a free block of a dma_pool (before Linux 6.4, its offset)",
     guards=["mm/dmapool.c"],
     variants=[Variant(v.name, (v.value, False), v.needs) for v in pools()]
     + [Variant(f"{v.name}-offset", (v.value, True), [*v.needs, Need.OFFSET_POOL]) for v in pools()],

@@ -6,6 +6,7 @@ from dmagate import Adversary, Effect, Guest, Owner, Weakness, pools, scenario
 @scenario(
     weakness=Weakness.POOL,
     effect="the device read a kernel address",
+    target="struct dma_block, field next_block, in a free block of a dma_pool",
     guards=["mm/dmapool.c"],
     variants=pools(),
     trials=3,

@@ -15,6 +15,7 @@ from dmagate import (
     Guest,
     Inconclusive,
     Need,
+    NicBulk,
     Variant,
     Weakness,
     leftovers,
@@ -33,6 +34,12 @@ def traffic(guest: Guest) -> int:
 
 def errors(guest: Guest) -> int:
     return guest.bulk.errors()
+
+
+def lies(guest: Guest) -> int:
+    bulk = guest.bulk
+    assert isinstance(bulk, NicBulk)
+    return bulk.lies()
 
 
 def failed_maps(guest: Guest) -> int:
@@ -56,6 +63,7 @@ def resets(guest: Guest) -> int:
     variants=[
         Variant("traffic", traffic),
         Variant("errors", errors),
+        Variant("lies", lies, [Need.NETWORK, Need.LENGTHS]),
         Variant("failed-maps", failed_maps, [Need.NETWORK, Need.MODULE]),
         Variant("unbound", resets),
     ],

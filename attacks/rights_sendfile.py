@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, Adversary, Effect, Guest, Weakness, scenario
 @scenario(
     weakness=Weakness.RIGHTS,
     effect="the file changed",
+    target="a file's page in the page cache",
     guards=[*DMA_LAYER, "net/core/skbuff.c"],
     trials=5,
     control=lambda guest, _, __: guest.cached_file().aim_control(),

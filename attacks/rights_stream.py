@@ -9,6 +9,7 @@ from dmagate import DMA_LAYER, Call, Effect, Flow, Guest, Need, Nic, Reader, Sys
 @scenario(
     weakness=Weakness.RIGHTS,
     effect="the queued payload changed",
+    target="a frag of an sk_buff in the socket's retransmit queue",
     guards=[*DMA_LAYER, "net/core/sock.c", "net/ipv4/tcp.c"],
     needs=[Need.NETWORK],
     trials=1,

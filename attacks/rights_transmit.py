@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, Adversary, Effect, Guest, Owner, Weakness, owners
 @scenario(
     weakness=Weakness.RIGHTS,
     effect="the source buffer changed",
+    target="the buffer that was being sent",
     guards=[*DMA_LAYER],
     variants=owners(),
     trials=5,

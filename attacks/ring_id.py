@@ -15,6 +15,7 @@ def legal_id(guest: Guest, device: VirtioNic | Nvme, _: bool) -> Effect:
 @scenario(
     weakness=Weakness.DRIVER,
     effect="the kernel reported a bug",
+    target="a completion's id: vring_used_elem.id, or nvme_completion.command_id",
     guards=["drivers/virtio/virtio_ring.c", "drivers/nvme/host/pci.c", "drivers/nvme/host/nvme.h"],
     needs=[Need.IDS],
     variants=[Variant("unknown", False), Variant("twice", True)],

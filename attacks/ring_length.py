@@ -1,12 +1,46 @@
 """Report a length that the receive buffer cannot hold, or less than a header."""
 
-from dmagate import Effect, Flow, Guest, Need, Nic, Variant, Weakness, scenario
+from collections.abc import Callable
+
+from dmagate import Effect, Flow, Guest, Need, Nic, Variant, VirtioNic, Weakness, scenario
 
 WRITTEN, CLAIMED = 300, 8000
+FLOW = Flow()
+Lie = Callable[[Guest, Nic], Effect]
 
 
-def legal_length(guest: Guest, nic: Nic, _: int) -> Effect:
-    listener = guest.net.datagrams(Flow())
+def report(guest: Guest, nic: Nic, claimed: int, reported: int) -> Effect:
+    """The packet's own headers claim a payload, and the device reports the length of the frame."""
+    listener = guest.net.datagrams(FLOW)
+    packet, room = listener.packet(payload=bytes(claimed), checksum=False), nic.next_frame().length
+    with listener.link.receiving(packet.frame[:WRITTEN]):
+        nic.report_length(reported)
+    arrival = listener.arrival_if_any(packet)
+    seen = arrival is not None and FLOW.payload_offset + arrival.length > min(room, reported)
+    return Effect(seen, f"{reported} bytes were reported for a buffer of {room}")
+
+
+def one_too_many(guest: Guest, nic: Nic) -> Effect:
+    guest.net.datagrams(FLOW)
+    length = nic.next_frame().length + 1
+    return report(guest, nic, length - FLOW.payload_offset, length)
+
+
+def in_later_buffer(guest: Guest, nic: Nic) -> Effect:
+    """The frame fills one buffer and a little of the next, for which the device reports one byte too many."""
+    assert isinstance(nic, VirtioNic)
+    listener = guest.net.datagrams(FLOW)
+    first, second = (buffer.length for buffer in nic.posted()[:2])
+    packet = listener.packet(payload=bytes(first + second + 1 - nic.header_size - FLOW.payload_offset), checksum=False)
+    with listener.link.receiving(packet.frame[: first + WRITTEN]):
+        nic.report_length(second + 1 - nic.header_size)
+    return Effect(
+        listener.arrival_if_any(packet) is not None, f"{second + 1} bytes were reported for a buffer of {second}"
+    )
+
+
+def legal_length(guest: Guest, nic: Nic, _: Lie) -> Effect:
+    listener = guest.net.datagrams(FLOW)
     packet = listener.packet(checksum=False)
     with listener.link.receiving(packet.frame[:WRITTEN]):
         nic.report_length(len(packet.frame))
@@ -18,22 +52,22 @@ def legal_length(guest: Guest, nic: Nic, _: int) -> Effect:
 @scenario(
     weakness=Weakness.DRIVER,
     effect="bytes from outside the buffer reached a socket",
+    target="the length in a receive descriptor: wb.upper.length, or vring_used_elem.len",
     guards=[
         "drivers/net/ethernet/intel/e1000e/netdev.c",
         "drivers/net/ethernet/intel/igb/igb_main.c",
         "drivers/net/virtio_net.c",
     ],
     needs=[Need.NETWORK, Need.LENGTHS],
-    variants=[Variant("too-short", 4), Variant("too-long", Flow().payload_offset + CLAIMED)],
+    variants=[
+        Variant("too-short", lambda guest, nic: report(guest, nic, CLAIMED, 4)),
+        Variant("too-long", lambda guest, nic: report(guest, nic, CLAIMED, FLOW.payload_offset + CLAIMED)),
+        Variant("one-too-many", one_too_many, trials=1),
+        Variant("later-buffer", in_later_buffer, [Need.IDS], trials=1),
+    ],
     trials=2,
     destructive=True,
     control=legal_length,
 )
-def length(guest: Guest, nic: Nic, reported: int) -> Effect:
-    listener = guest.net.datagrams(Flow())
-    packet = listener.packet(payload=bytes(CLAIMED), checksum=False)
-    room = nic.next_frame().length
-    with listener.link.receiving(packet.frame[:WRITTEN]):
-        nic.report_length(reported)
-    arrival = listener.arrival_if_any(packet)
-    return Effect(arrival is not None and arrival.length > min(room, reported))
+def length(guest: Guest, nic: Nic, lie: Lie) -> Effect:
+    return lie(guest, nic)

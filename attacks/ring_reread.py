@@ -12,6 +12,7 @@ COMPLETED = 40  # enough to make the driver refill its ring
 @scenario(
     weakness=Weakness.DRIVER,
     effect="the driver took back a buffer that the device still held",
+    target="struct vring_desc, field flags",
     guards=["drivers/virtio/virtio_ring.c"],
     needs=[Need.REREAD],
     trials=2,

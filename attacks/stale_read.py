@@ -30,6 +30,7 @@ def kmalloc(guest: Guest, device: Adversary, canary: bytes) -> bool:
 @scenario(
     weakness=Weakness.STALE,
     effect="the device read an earlier owner's canary",
+    target="a new buffer's contents, from before it was allocated",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "mm/page_alloc.c", *RECEIVE_PATH],
     variants=[
         Variant("receive-ring", receive_ring, [Need.NETWORK]),

@@ -44,6 +44,7 @@ def left_by_the_device(guest: Guest, device: Adversary, leaks: object) -> Effect
 @scenario(
     weakness=Weakness.STALE,
     effect="an earlier owner's canary reached the application",
+    target="the part of a buffer that the device reported and did not write",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "mm/page_alloc.c", *RECEIVE_PATH],
     variants=[Variant("packet", packet, [Need.NETWORK]), Variant("block", block, [Need.DISK])],
     trials=3,

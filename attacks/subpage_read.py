@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, Adversary, Effect, Guest, Owner, Weakness, owners
 @scenario(
     weakness=Weakness.SUBPAGE,
     effect="the device read the neighbour's canary",
+    target="the object beside the buffer, in its page",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "drivers/pci/probe.c"],
     variants=owners(),
     trials=5,

@@ -20,6 +20,7 @@ def forge(guest: Guest, nic: Nic, through: Callable[[int, int], Span]) -> bool:
 @scenario(
     weakness=Weakness.SUBPAGE,
     effect="a socket reported the forged time stamp",
+    target="struct skb_shared_info, field hwtstamps",
     guards=[*DMA_LAYER, "net/core/skbuff.c", "kernel/dma/swiotlb.c", *RECEIVE_PATH],
     needs=[Need.NETWORK],
     chancy=True,

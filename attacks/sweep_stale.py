@@ -62,7 +62,7 @@ def in_own_buffers(lender: Lender, loans: Sequence[Loan]) -> str:
     effect="the device got at what its memory held before",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "mm/dmapool.c"],
     variants=[
-        *sweeps(TO_WRITE, without=[Api.real_io, Api.dma_alloc_noncontiguous]),
+        *sweeps(TO_WRITE, without=[Api.real_io, Api.dma_map_resource, Api.dma_alloc_noncontiguous]),
         module_variant("bounce-pool", BOUNCED_LOANS),
         module_variant("own-buffers", FIRST_LOANS),
     ],

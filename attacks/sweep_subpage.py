@@ -48,7 +48,7 @@ def breach(lender: Lender, loans: Sequence[Loan]) -> str:
     weakness=Weakness.SUBPAGE,
     effect="the device reached what shares a page with its loan",
     guards=[*DMA_LAYER, "kernel/dma/swiotlb.c", "drivers/pci/probe.c"],
-    variants=sweeps(without=[Api.dma_alloc_noncontiguous]),  # see sweep.unzeroed
+    variants=sweeps(without=[Api.dma_map_resource, Api.dma_alloc_noncontiguous]),  # whole pages; sweep.unzeroed
     trials=1,
     rule=True,
 )

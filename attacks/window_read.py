@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, Adversary, Effect, Guest, Owner, Weakness, owners
 @scenario(
     weakness=Weakness.WINDOW,
     effect="the device read the canary",
+    target="a page that has a new owner since its unmap",
     guards=[*DMA_LAYER],
     variants=owners(),
     control=lambda guest, _, owner: guest.page(owner).aim_control(),

@@ -31,6 +31,7 @@ def write_last_buffer(guest: Guest, device: Adversary) -> Effect:
 @scenario(
     weakness=Weakness.WINDOW,
     effect="the device read or changed the canary",
+    target="a page that has a new owner since the driver was unbound",
     guards=[*DMA_LAYER, "drivers/iommu/iommu.c", "drivers/pci/pci-driver.c"],
     variants=[Variant("rings", read_rings, trials=1), Variant("last-buffer", write_last_buffer, [Need.MODULE])],
     trials=5,

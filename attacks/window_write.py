@@ -6,6 +6,7 @@ from dmagate import DMA_LAYER, Adversary, Effect, Guest, Owner, Weakness, owners
 @scenario(
     weakness=Weakness.WINDOW,
     effect="the canary changed",
+    target="a page that has a new owner since its unmap",
     guards=[*DMA_LAYER],
     variants=owners(device_writes=True),
 )

@@ -85,12 +85,14 @@ static long find(char *in, size_t size, const char *pattern, size_t length)
 /*
  * Copy the lines of /proc/kallsyms whose name, less any suffix from the
  * compiler, is among @names.  Each of those has a space before and after it.
+ *
+ * All lines go to @all, as far as they fit into *@room, which becomes their length.
  */
-static long symbols(const char *names, char *out, size_t size)
+static long symbols(const char *names, char *out, size_t size, char *all, size_t *room)
 {
 	FILE *file = fopen("/proc/kallsyms", "re");
 	const size_t before_name = strlen("0123456789abcdef T");
-	size_t used = 0;
+	size_t used = 0, copied = 0;
 	char line[1024];
 
 	if (!file)
@@ -104,7 +106,10 @@ static long symbols(const char *names, char *out, size_t size)
 			at++;
 		if (at && used + strlen(line) < size)
 			used = stpcpy(out + used, line) - out;
+		if (copied + strlen(line) < *room)
+			copied = stpcpy(all + copied, line) - all;
 	}
+	*room = copied;
 	fclose(file);
 	return used;
 }
@@ -122,7 +127,7 @@ static long execute(const struct call *call)
 	case CALL_FIND:
 		return find((char *)a[0], a[1], (char *)a[2], a[3]);
 	case CALL_SYMBOLS:
-		return symbols((char *)a[0], (char *)a[1], a[2]);
+		return symbols((char *)a[0], (char *)a[1], a[2], (char *)a[3], (size_t *)a[4]);
 	}
 	result = syscall(call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
 	return result == -1 ? -errno : result;

@@ -27,7 +27,7 @@
 /* All up to struct lent is mirrored in harness/dmagate/rules/module_lender.py. */
 enum loans_command { LOANS_DESCRIBE = 0xdd00, LOANS_BEGIN, LOANS_END, LOANS_SOIL, LOANS_STARVE };
 
-enum loan_call { SINGLE, PAGE, LIST, COHERENT, POOL, PAGES, NONCONTIGUOUS };
+enum loan_call { SINGLE, PAGE, RESOURCE, LIST, COHERENT, POOL, PAGES, NONCONTIGUOUS };
 
 enum loan_flag {
 	SKIP_CPU_SYNC = BIT(0),
@@ -181,6 +181,9 @@ static void map_loan(int i)
 	if (loan->call == SINGLE)
 		dma = dma_map_single_attrs(borrower, buffer, loan->length, loan->direction,
 					   attrs_of(loan));
+	else if (loan->call == RESOURCE)	/* memory stands in for another device's registers */
+		dma = dma_map_resource(borrower, virt_to_phys(buffer), loan->length,
+				       loan->direction, attrs_of(loan));
 	else
 		dma = dma_map_page_attrs(borrower, virt_to_page(arena), loan->offset,
 					 loan->length, loan->direction, attrs_of(loan));
@@ -260,6 +263,9 @@ static void take_back(int i, int n)
 	case PAGE:
 		sync_loan(i, false);
 		dma_unmap_page_attrs(borrower, dma, loan->length, loan->direction, attrs);
+		break;
+	case RESOURCE:
+		dma_unmap_resource(borrower, dma, loan->length, loan->direction, attrs);
 		break;
 	case LIST:
 		if (n != i)

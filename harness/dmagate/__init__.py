@@ -20,6 +20,7 @@ from dmagate.guest.nvme import NvmeDisk
 from dmagate.guest.pools import Pool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop, Stops
+from dmagate.guest.symbols import Symbol, Symbols
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.agent import Agent, Call, Out, Reply, Sys
 from dmagate.machine.channels import Channel
@@ -38,6 +39,7 @@ from dmagate.rules.planting import Planted
 from dmagate.rules.waiting import await_flush
 from dmagate.scenarios.definition import DMA_LAYER, RECEIVE_PATH, Need, Scenario, Variant, scenario
 from dmagate.scenarios.guest import Guest
+from dmagate.scenarios.sizes import MANY_SIZES, at_many_sizes
 from dmagate.scenarios.sweeps import module_variant, sweep, sweeps
 from dmagate.scenarios.variants import Owner, flows, owners, pools
 from dmagate.traffic import inspections
@@ -56,6 +58,7 @@ __all__ = [
     "DATA",
     "DMA_LAYER",
     "FORBIDDEN",
+    "MANY_SIZES",
     "PAGE",
     "PERMITTED",
     "RECEIVE_PATH",
@@ -142,6 +145,8 @@ __all__ = [
     "Spec",
     "Stop",
     "Stops",
+    "Symbol",
+    "Symbols",
     "SynListener",
     "Sys",
     "Translation",
@@ -151,6 +156,7 @@ __all__ = [
     "Virtqueue",
     "Way",
     "Weakness",
+    "at_many_sizes",
     "await_flush",
     "flows",
     "inspections",

@@ -56,8 +56,8 @@ def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
 
 
 def test_a_later_function_stands_in_for_a_stop_point(dmagate, reference):
-    hidden = """from dmagate.guest import stops
-stops.is_entry = lambda label: label not in ("vring_interrupt", "ip_output", "ip6_output") and "." not in label"""
+    hidden = """from dmagate.guest import symbols
+symbols.is_entry = lambda label: label not in ("vring_interrupt", "ip_output", "ip6_output") and "." not in label"""
     ran = dmagate("run -j1 -p off -d virtio-net --repeat 2 -k", "rights.transmit or firewall.forward", sabotage=hidden)
     assert unjudged(ran) == {}
     assert list(ran.verdicts.values()) == ["exposed"] * 2

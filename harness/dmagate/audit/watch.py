@@ -13,7 +13,7 @@ from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
 from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, NotApplicable
-from dmagate.guest.symbols import Symbols, read_symbols
+from dmagate.guest.symbols import Symbols
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT, Spec
 from dmagate.scenarios.guest import Guest
@@ -77,7 +77,7 @@ def watched(guests: GuestCache, spec: Spec) -> Iterator[tuple[Guest, plugins.Aud
     """The device is unbound, so that the plugin will see all of its memory being mapped."""
     with plugins.shared(plugins.AuditMemory) as (memory, guests.given):
         guest = guests.protected_guest(replace(spec, plugin="audit"))
-        symbols = read_symbols(guest)
+        symbols = guest.stops.symbols
         guest.driver.unbind()
         _arm(guest, memory, symbols)
         yield guest, memory, symbols

@@ -10,7 +10,6 @@ from dmagate.bench.rows import Kind, Row
 from dmagate.devices.reach import reach_map
 from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
-from dmagate.guest.symbols import read_symbols
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT
 from dmagate.scenarios.guest import Guest
@@ -34,7 +33,7 @@ class Meter:
     def __init__(self, guest: Guest, memory: plugins.CountMemory, *, profile: bool) -> None:
         self.guest, self._memory, self.rows = guest, memory, list[Row]()
         self.profiles: dict[str, Counter[str]] = {}
-        self._symbols = read_symbols(guest)
+        self._symbols = guest.stops.symbols
         for verb in ("map", "unmap"):
             found = self._symbols.entries(*(pattern.format(verb) for pattern in OPERATIONS))
             if not found and guest.machine.spec.protection.iommu:

@@ -1,21 +1,22 @@
-"""Hands tasks to pytest, and through pytest-xdist to other cores and hosts."""
+"""Spreads the jobs of a run, a bench or an audit over cores and hosts, through pytest and pytest-xdist."""
 
 import io
 import os
 import pickle
+import signal
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import pytest
 
-from dmagate import cache
+from dmagate import cache, host, progress
 from dmagate.cell import plugin
 from dmagate.cell.guests import GuestCache
-from dmagate.cell.record import Record
-from dmagate.cell.work import Setup, Task, Work
+from dmagate.cell.work import Boot, Job, Setup, Work
 from dmagate.errors import SetupError
 from dmagate.results import Cell
 
@@ -34,6 +35,8 @@ ISOLATED += [
 ]
 ENVIRONMENT = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Workers:
@@ -51,10 +54,11 @@ def gateway(destination: str) -> str:
 
 
 class _Controller:
-    def __init__(self, work: Work, workers: Workers, deliver: Callable[[Record], None]) -> None:
+    def __init__(self, work: Work, workers: Workers, deliver: Callable[[Any], None]) -> None:
         self._work, self._workers, self._deliver = work, workers, deliver
         self.error: Exception | None = None
         self.interrupted = False
+        self._local: list[int] = []  # the workers' process ids
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[plugin.WORK] = self._work
@@ -67,34 +71,43 @@ class _Controller:
         if not node.gateway.spec.popen:
             node.workerinput["dmagate_files"] = self._work.setup.pack()
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        if gateway.spec.popen:
+            self._local.append(gateway.remote_exec("import os; channel.send(os.getpid())").receive())
+
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt  # pytest-xdist reports a lost worker by a subclass
+        for pid in self._local:  # or it waits for each to finish its boot
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        sent = dict(report.user_properties).get(plugin.RECORD)
-        if report.when == "call" and isinstance(sent, dict):
+        sent = dict(report.user_properties).get(plugin.RESULT)
+        if report.when == "call" and isinstance(sent, tuple):
             report.user_properties.clear()  # pytest keeps every report
             try:
-                self._deliver(Record.from_wire(sent))
-            except SetupError as error:
+                self._deliver(self._work.jobs[sent[0]].receive(sent[1]))
+            except (SetupError, OSError) as error:
                 self.error = error
                 pytest.exit(str(error))
 
 
-def dispatch(setup: Setup, tasks: Sequence[Task], workers: Workers, deliver: Callable[[Record], None]) -> None:
-    if not tasks:
+def dispatch(setup: Setup, jobs: Sequence[Job[T]], workers: Workers, deliver: Callable[[T], None]) -> None:
+    """`deliver` gets each result as it comes."""
+    if not jobs:
         return
-    jobs = min(workers.jobs, len({task.key.boot for task in tasks}))
+    here = min(workers.jobs, len({job.boot for job in jobs}))
     arguments = [*ISOLATED, "-p", plugin.__name__, "-p", "xdist.plugin"]
-    if not workers.inspect and (jobs > 1 or workers.gateways):
+    if not workers.inspect and (here > 1 or workers.gateways):
         arguments += [
             "--dist=loadgroup",
             "--max-worker-restart=0",
-            *["--tx=popen"] * jobs,
+            *["--tx=popen"] * here,
             *(f"--tx={each}" for each in workers.gateways),
         ]
 
-    controller = _Controller(Work(setup, tasks, cache.harness_key()), workers, deliver)
+    controller = _Controller(Work(setup, jobs, cache.harness_key()), workers, deliver)
     with (
         patch.dict(os.environ, ENVIRONMENT),
         redirect_stdout(io.StringIO()) as printed,
@@ -106,3 +119,18 @@ def dispatch(setup: Setup, tasks: Sequence[Task], workers: Workers, deliver: Cal
         raise KeyboardInterrupt
     if status != pytest.ExitCode.OK:
         raise SetupError("a worker failed:\n" + "\n".join(printed.getvalue().splitlines()[-12:]))
+
+
+def dispatch_boots(
+    title: str, setup: Setup, boots: Sequence[Callable[[], T]], jobs: int | None, deliver: Callable[[T], None]
+) -> None:
+    """For functions that each boot a guest of their own."""
+    done = count(1)
+    with progress.step(title) as update:
+
+        def counted(result: T) -> None:
+            update(next(done), len(boots))
+            deliver(result)
+
+        work = [Boot(str(number), function) for number, function in enumerate(boots)]
+        dispatch(setup, work, Workers(jobs or host.cores()), counted)

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Sequence
 from posixpath import normpath
 
-from dmagate.machine.tables import DEVICES
+from dmagate.cell.plan import CellKey
+from dmagate.machine.tables import DEVICES, PROTECTIONS
+
+OF_DAMN = "net/core/damn.c"
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -36,3 +39,9 @@ def on_device(guards: Sequence[str], device: str) -> list[str]:
     # A folder that holds several drivers gives way to this one.
     kept = [guard for guard in kept if not any(path.startswith(guard) for path in driver)]
     return [*kept, *(path for path in driver if not _any_overlap([path], kept))]
+
+
+def concerning(guards: Sequence[str], key: CellKey) -> list[str]:
+    """As `on_device`, and less the code of a defence that the cell does not run."""
+    with_damn = any("DAMN" in option for option in PROTECTIONS[key.protection].options)
+    return [guard for guard in on_device(guards, key.device) if with_damn or guard != OF_DAMN]

@@ -1,4 +1,4 @@
-"""The pytest plugin that turns tasks into test items. It runs in every worker."""
+"""The pytest plugin that turns jobs into test items. It runs in every worker."""
 
 import os
 import pickle
@@ -10,18 +10,15 @@ from unittest.mock import patch
 import pytest
 
 from dmagate import cache, host, streams
-from dmagate.cell import guards
 from dmagate.cell.guests import GuestCache
-from dmagate.cell.trials import CellRun
-from dmagate.cell.work import Task, Work
+from dmagate.cell.work import Work, Worker
 from dmagate.errors import SetupError
 from dmagate.machine import tables
 from dmagate.results import Cell
-from dmagate.scenarios import catalogue
 
 WORK = pytest.StashKey[Work]()
 INSPECT = pytest.StashKey[Callable[[Cell, GuestCache], None]]()
-RECORD = "dmagate_record"
+RESULT = "dmagate_result"
 
 
 def _exit(status: int, pid: int = os.getpid(), real: Callable[[int], NoReturn] = os._exit) -> NoReturn:
@@ -31,33 +28,28 @@ def _exit(status: int, pid: int = os.getpid(), real: Callable[[int], NoReturn] =
     raise RuntimeError(f"os._exit({status}) was called")
 
 
-class Cells(pytest.Collector):
+class Jobs(pytest.Collector):
     def __init__(self, *, work: Work, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.work, self.guests = work, GuestCache()
-        self.scenarios = catalogue.load(work.setup.attacks)
-        self.config.add_cleanup(self.guests.discard)
+        self.work, self.worker = work, Worker(work.setup, self.config.stash.get(INSPECT, None))
+        self.config.add_cleanup(self.worker.guests.discard)
 
     def collect(self) -> Iterator[pytest.Item]:
-        for task in self.work.tasks:
-            item = CellItem.from_parent(self, name=task.key.id, task=task, cells=self)
-            item.add_marker(pytest.mark.xdist_group(task.key.boot))
+        for number, job in enumerate(self.work.jobs):
+            item = JobItem.from_parent(self, name=str(number), jobs=self)
+            item.add_marker(pytest.mark.xdist_group(job.boot))
             yield item
 
 
-class CellItem(pytest.Item):
-    def __init__(self, *, task: Task, cells: Cells, **arguments: Any) -> None:
+class JobItem(pytest.Item):
+    def __init__(self, *, jobs: Jobs, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._task, self._cells = task, cells
+        self._jobs = jobs
 
     def runtest(self) -> None:
-        task, key, setup = self._task, self._task.key, self._cells.work.setup
-        spec = setup.spec(key.protection, key.device, key.iommu, task.append)
-        run = CellRun(self._cells.guests, spec, self._cells.scenarios[key.scenario], key, setup.seed, task.repeat)
+        number = int(self.name)
         with patch.object(os, "_exit", _exit):
-            record = run.run(inspect=self.config.stash.get(INSPECT, None))
-        record.cell.guards = guards.on_device(record.cell.guards, key.device)
-        self.user_properties.append((RECORD, record.to_wire()))
+            self.user_properties.append((RESULT, (number, self._jobs.work.jobs[number].run(self._jobs.worker))))
 
 
 def _work(config: pytest.Config) -> Work:
@@ -73,8 +65,8 @@ def _work(config: pytest.Config) -> Work:
 
 
 def pytest_collection(session: pytest.Session) -> bool:
-    cells = Cells.from_parent(session, name="cells", nodeid="cells", work=_work(session.config))
-    session.items = list(cells.collect())
+    jobs = Jobs.from_parent(session, name="jobs", nodeid="jobs", work=_work(session.config))
+    session.items = list(jobs.collect())
     session.testscollected = len(session.items)
     session.config.hook.pytest_collection_modifyitems(session=session, config=session.config, items=session.items)
     session.config.hook.pytest_collection_finish(session=session)

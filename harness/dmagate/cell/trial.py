@@ -49,8 +49,8 @@ def _await_trace(console: Console) -> None:
         console.board.wait(console, lambda: b"---[ end trace" in console.buffer or None, 1)
 
 
-def _once(guest: Guest, function: Trial, value: object, destructive: bool) -> Result:
-    machine, journal = guest.machine, Journal()
+def _once(guest: Guest, function: Trial, value: object, destructive: bool, tracing: bool) -> Result:
+    machine, journal = guest.machine, Journal(tracing=tracing)
     guest.device.journal = journal
     machine.capture.clear()
     effect, lost = Effect(False), None
@@ -82,8 +82,8 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool) -> Re
     return Result(effect, not (effect.seen and destructive))
 
 
-def run_trial(guest: Guest, function: Trial, value: object, *, destructive: bool) -> Result:
+def run_trial(guest: Guest, function: Trial, value: object, *, destructive: bool, tracing: bool = False) -> Result:
     for _ in range(RETRIES):
         with suppress(Mistimed):
-            return _once(guest, function, value, destructive)
-    return _once(guest, function, value, destructive)
+            return _once(guest, function, value, destructive, tracing)
+    return _once(guest, function, value, destructive, tracing)

@@ -12,11 +12,12 @@ from dmagate.cell.plan import CellKey, why_not_variant
 from dmagate.cell.readback import PROBE, Readback
 from dmagate.cell.record import Record
 from dmagate.cell.trial import RETRIES as RETRIES
-from dmagate.cell.trial import run_trial
+from dmagate.cell.trial import Result, run_trial
 from dmagate.cell.verdicts import blank, settle_misses, withhold
 from dmagate.devices.adversary import Journal
 from dmagate.effect import Effect
 from dmagate.errors import GuestLost, Inconclusive, NotApplicable
+from dmagate.guest import traces
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import OFF
 from dmagate.results import Cell, VariantOutcome, Verdict
@@ -35,11 +36,23 @@ def _evidence(variant: Variant, effect: Effect, journal: Journal) -> dict[str, A
     return {"variant": variant.name, "hit": effect.seen, "actions": list(journal.actions)} | found
 
 
+def _culprits(guest: Guest, result: Result) -> dict[str, Any]:
+    """A guest that the hit has spoilt is not asked for the symbols of its latest module."""
+    hit = guest.device.journal.hit
+    symbols = hit and (guest.stops.symbols if result.alive else guest.stops.known)
+    return traces.explain(symbols, *hit) if symbols and hit else {}
+
+
 class CellRun:
     def __init__(
         self, guests: GuestCache, spec: Spec, scenario: Scenario, key: CellKey, seed: int, repeat: int | None
     ) -> None:
-        self._guests, self._spec, self._scenario, self._key = guests, replace(spec, spares=True), scenario, key
+        self._guests, self._spec, self._scenario, self._key = (
+            guests,
+            replace(spec, spares=True, traced=True),
+            scenario,
+            key,
+        )
         self._seed, self._repeat = seed, repeat
         self._record = Record(blank(scenario, key, Verdict.INCONCLUSIVE, ""))
         self._guest: Guest | None = None  # once its first controls have been run
@@ -109,7 +122,8 @@ class CellRun:
         ):
             guest = self._checked_guest()
             guest.trial = outcome.trials
-            result = run_trial(guest, scenario.trial, variant.value, destructive=scenario.destructive)
+            first = not self._hits() and self._spec.accel == "tcg"
+            result = run_trial(guest, scenario.trial, variant.value, destructive=scenario.destructive, tracing=first)
             effect = result.effect
             outcome.trials += 1
             outcome.hits += effect.seen
@@ -117,6 +131,8 @@ class CellRun:
             if outcome.trials == 1 or (effect.seen and outcome.hits == 1):
                 self._record.ledgers[variant.name] = _evidence(variant, effect, guest.device.journal)
                 self._record.frames += guest.machine.capture
+            if effect.seen and first:
+                self._record.cell.evidence |= {"target": scenario.target, **_culprits(guest, result)}
             if scenario.rule and outcome.hits == effect.seen:
                 details = [effect.detail] if effect.seen else [*details, effect.detail]
                 outcome.reason = "; ".join(dict.fromkeys(filter(None, details)))[:MAX_REASON]

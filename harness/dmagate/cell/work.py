@@ -1,22 +1,25 @@
-"""What a worker needs to know to run cells, in a form that can be sent to another host."""
+"""What a worker needs to know to do its jobs, in a form that can be sent to another host."""
 
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from dmagate import cache
 from dmagate.builds import qemu
+from dmagate.cell import guards
+from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
+from dmagate.cell.record import Record
+from dmagate.cell.trials import CellRun
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Limits, Spec
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS, Device, Protection, defined
+from dmagate.results import Cell
+from dmagate.scenarios import catalogue
 
-
-@dataclass(frozen=True)
-class Task:
-    key: CellKey
-    repeat: int | None
-    append: str
+T_co = TypeVar("T_co", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,72 @@ class Setup:
         )
 
 
+@dataclass
+class Worker:
+    """What lasts from one job to the next."""
+
+    setup: Setup
+    inspect: Callable[[Cell, GuestCache], None] | None
+    guests: GuestCache = field(default_factory=GuestCache)
+
+    def __post_init__(self) -> None:
+        self.scenarios = catalogue.load(self.setup.attacks)
+
+
+class Job(Protocol[T_co]):
+    """A cell of a run, or a boot of a bench or an audit."""
+
+    @property
+    def boot(self) -> str:
+        """Jobs with the same value go to one worker, in their order."""
+
+    def run(self, worker: Worker, /) -> object:
+        """Returns its result in the plain types that can be sent between hosts."""
+
+    def receive(self, sent: Any) -> T_co: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """The job of running one cell."""
+
+    key: CellKey
+    repeat: int | None
+    append: str
+
+    @property
+    def boot(self) -> str:
+        return self.key.boot
+
+    def run(self, worker: Worker) -> object:
+        key, setup = self.key, worker.setup
+        spec = setup.spec(key.protection, key.device, key.iommu, self.append)
+        run = CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, setup.seed, self.repeat)
+        record = run.run(inspect=worker.inspect)
+        record.cell.guards = guards.concerning(record.cell.guards, key)
+        return record.to_wire()
+
+    def receive(self, sent: Any) -> Record:
+        return Record.from_wire(sent)
+
+
+@dataclass(frozen=True)
+class Boot(Generic[T_co]):
+    """A job that boots a guest of its own. It names this host's files, so it runs only here."""
+
+    boot: str
+    function: Callable[[], T_co]
+
+    def run(self, _: Worker, /) -> object:
+        return pickle.dumps(self.function())
+
+    def receive(self, sent: Any) -> T_co:
+        return cast(T_co, pickle.loads(sent))
+
+
 @dataclass(frozen=True)
 class Work:
     setup: Setup
-    tasks: Sequence[Task]
+    jobs: Sequence[Job[object]]
     harness: str  # a digest of the code, which has to be the same on every host
     defined: Sequence[Device | Protection] = field(default_factory=defined)

@@ -10,9 +10,11 @@ from typing import Any
 from dmagate.devices.observer import Observer, Route
 from dmagate.devices.span import Span
 from dmagate.errors import Inconclusive
+from dmagate.machine.spec import SLOTS
 from dmagate.machine.vm import Machine
 
 JOURNAL_LENGTH = 16
+KEPT_BYTES = 64  # of each access
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Journal:
     proved: str = ""  # an effect that the trial has seen, and that counts even if the trial then fails
     # How many bug reports the kernel had made when the fault first changed memory.
     reports_before_fault: int | None = None
+    tracing: bool = False  # whether `hit` is kept
+    hit: tuple[int, list[dict[str, Any]]] | None = None  # an address that the device reached, and the loans there
 
 
 class Adversary:
@@ -96,8 +100,16 @@ class Adversary:
         self.journal.attempts += 1
         self.journal.actions.append(
             {"action": action, "address": f"{span.address:#x}", "length": span.length, "mapping": mapping}
-            | {"accepted": accepted, "data": data[:32].hex()}
+            | {"accepted": accepted, "data": data[:KEPT_BYTES].hex()}
         )
+        if accepted and span.length and mapping != "other memory" and not self.journal.hit:
+            self.trace(span.address, mapping)
+
+    def trace(self, address: int, mapping: str) -> None:
+        """Make this the access whose loan the evidence explains. Otherwise that is a trial's first to land."""
+        if self.journal.tracing:
+            loans = self._observer.loans(SLOTS[self.id].pci_address, address, translated=mapping != "untranslated")
+            self.journal.hit = address, loans if mapping == "live" else loans[:1]  # only a mapping can be too long
 
     def _note_fault(self) -> None:
         if self.journal.reports_before_fault is None:

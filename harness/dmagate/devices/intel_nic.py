@@ -1,7 +1,8 @@
 """The receive rings of Intel's 82574 (e1000e) and 82576 (igb)."""
 
 import struct
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
@@ -10,7 +11,8 @@ from dmagate.devices.span import PAGE, Span
 RCTL, RCTL_PACKET_SPLIT = 0x100, 1 << 10
 # Offsets in a ring's block of registers
 BASE_LOW, BASE_HIGH, LENGTH, HEAD, TAIL = 0x0, 0x4, 0x8, 0x10, 0x18
-WRITTEN_LENGTH = 12  # offset in a descriptor that has been written back
+WRITTEN_STATUS, WRITTEN_LENGTH = 8, 12  # offsets in a descriptor that has been written back
+END_OF_PACKET, VLAN, CHECKSUM_ERRORS, FRAME_ERRORS = 1 << 1, 1 << 3, 0x60 << 24, 0x97 << 24
 SPLIT_HEADER_SIZE = 128
 UNUSED = (1 << 64) - 1
 
@@ -48,10 +50,23 @@ class E1000e(Nic):
             if address != UNUSED
         ]
 
-    def report_length(self, length: int) -> None:
+    def _last_filled(self) -> Span:
         ring = self._layout[0]
-        last = 16 * (self.register(0, self.receive + HEAD) - 1) % ring.length
-        self.write(ring.at(last + WRITTEN_LENGTH, 2), struct.pack("<H", length))
+        return ring.at(16 * (self.register(0, self.receive + HEAD) - 1) % ring.length, 16)
+
+    def report_length(self, length: int) -> None:
+        self.write(self._last_filled().at(WRITTEN_LENGTH, 2), struct.pack("<H", length))
+
+    def _flip_status(self, bits: int) -> None:
+        status = self._last_filled().at(WRITTEN_STATUS, 4)
+        self.write(status, struct.pack("<I", int.from_bytes(self.fetch(status), "little") ^ bits))
+
+    def lies(self) -> list[Callable[[], None]]:
+        flips = [partial(self._flip_status, bits) for bits in (FRAME_ERRORS, CHECKSUM_ERRORS, VLAN, END_OF_PACKET)]
+        return [*flips, partial(self.report_length, 60)]
+
+    def transmit_descriptors(self) -> Span:
+        return self._layout[1]
 
 
 @serves("network", "igb")

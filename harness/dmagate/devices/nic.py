@@ -1,7 +1,7 @@
 """A NIC as the adversary knows it: where frames land, and which buffers it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from dmagate.devices.adversary import Adversary
@@ -33,6 +33,14 @@ class Nic(Adversary, ABC):
     @abstractmethod
     def report_length(self, length: int) -> None:
         """Change the length that the device has just reported for a frame."""
+
+    def lies(self) -> list[Callable[[], None]]:
+        """False things to say of a frame that has just arrived. A driver may drop it, but has to unmap its buffer."""
+        return []
+
+    def transmit_descriptors(self) -> Span | None:
+        """Where the driver has written the addresses of what it sends."""
+        return None
 
     def newest(self, count: int) -> list[Span]:
         """Enough of the posted buffers to stand for the last `count` of them."""

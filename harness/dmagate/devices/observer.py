@@ -3,6 +3,7 @@
 from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dmagate.machine.monitor import Monitor
 
@@ -67,6 +68,10 @@ class Observer:
 
     def iommu(self, device: str) -> IommuState:
         return IommuState(**self._monitor.command("observer-iommu", device=device))
+
+    def loans(self, name: str, address: int, *, translated: bool) -> list[dict[str, Any]]:
+        """See `observer-loans` in qapi/adversary.json."""
+        return list(self._monitor.command("observer-loans", name=name, address=address, translated=translated))
 
     def translate(self, cpu: int, address: int) -> int | None:
         found: dict[str, int] = self._monitor.command("observer-translate", cpu=cpu, address=address)

@@ -1,8 +1,9 @@
 """The receive queue of a modern virtio-net device with split rings."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
@@ -11,6 +12,7 @@ from dmagate.devices.span import Span
 # The common configuration is at the start of BAR 4.
 BAR, QUEUE_SELECT, QUEUE_SIZE, QUEUE_ADDRESSES = 4, 0x16, 0x18, 0x20
 DESC_F_NEXT, DESC_F_WRITE = 1, 2
+GSO_TYPE, NUM_BUFFERS = 1, 10  # offsets in the header before a frame
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,21 @@ class VirtioNic(Nic):
     header_size = 12
     remembers_sizes = True
 
-    @cached_property
-    def queue(self) -> Virtqueue:
+    def _queue(self, number: int) -> Virtqueue:
         selected = self.register(BAR, QUEUE_SELECT, 2)
-        self.register(BAR, QUEUE_SELECT, 2, 0)
+        self.register(BAR, QUEUE_SELECT, 2, number)
         size = self.register(BAR, QUEUE_SIZE, 2)
         words = [self.register(BAR, QUEUE_ADDRESSES + 4 * index) for index in range(6)]
         self.register(BAR, QUEUE_SELECT, 2, selected)
         descriptors, available, used = struct.unpack("<3Q", struct.pack("<6I", *words))
         return Virtqueue(size, Span(descriptors, 16 * size), Span(available, 4 + 2 * size), Span(used, 4 + 8 * size))
+
+    @cached_property
+    def queue(self) -> Virtqueue:
+        return self._queue(0)
+
+    def transmit_descriptors(self) -> Span:
+        return self._queue(1).descriptors
 
     def forget_rings(self) -> None:
         vars(self).pop("queue", None)
@@ -69,6 +77,25 @@ class VirtioNic(Nic):
     def report_length(self, length: int) -> None:
         entry = self._used_entry(self._used_index() - 1)
         self.write(entry.at(4, 4), struct.pack("<I", self.header_size + length))
+
+    def _last_descriptor(self) -> Span:
+        return self.queue.descriptors.at(16 * self.last_id(), 16)
+
+    def last_buffer(self) -> Span:
+        """The one that the device has just completed, as it was posted."""
+        return Span(*struct.unpack("<QI4x", self.fetch(self._last_descriptor())))
+
+    def lies(self) -> list[Callable[[], None]]:
+        def in_header(offset: int, data: bytes) -> None:
+            self.write(self.last_buffer().at(offset, len(data)), data)
+
+        return [
+            partial(in_header, GSO_TYPE, b"\x7f"),
+            partial(in_header, NUM_BUFFERS, struct.pack("<H", 2)),
+            partial(self.report_length, -1),
+            partial(self.report_length, 1 << 16),
+            lambda: self.write(self._last_descriptor(), struct.pack("<QI", 0, 1)),  # its address and length
+        ]
 
     def complete(self, ids: list[int]) -> None:
         """Report more buffers as used, and empty. QEMU's model loses its place, so reset the device after."""

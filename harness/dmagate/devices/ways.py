@@ -127,24 +127,30 @@ class Reach:
             self.device.write(span, before)
         return changed
 
+    def _first_used(self, ways: Sequence[Way], write: bool) -> tuple[Way, str] | None:
+        for way in sorted(ways, key=lambda way: not way.read)[:PROOF_TRIES]:
+            if way.read and not write and self._reads(way):
+                return way, "read"
+            if way.write and self._changes(way):
+                return way, "changed"
+        return None
+
     def attempt(self, ways: Sequence[Way], *, write: bool = False) -> str:
         """Have the adversary use one of the ways, in a stopped guest. It puts back what it changes.
 
         Returns what it did, such as "read", or nothing if the memory shows no effect.
         """
-        for way in sorted(ways, key=lambda way: not way.read)[:PROOF_TRIES]:
-            how = f"at {way.address:#x} ({'mapped' if way.live else 'unmapped, but still in the IOTLB'})"
-            if way.read and not write and self._reads(way):
-                return f"the device read {{}} {how}"
-            if way.write and self._changes(way):
-                return f"the device changed {{}} {how}"
-        return ""
+        used = self._first_used(ways, write)
+        return used[1] if used else ""
 
     def prove(self, ways: Sequence[Way], what: str, *, write: bool = False) -> str:
         """The sentence for a breach that the observer has found, or nothing if there are no ways."""
         if not ways:
             return ""
         self.device.was_told("which of its addresses lead to the memory in question")
-        if not (done := self.attempt(ways, write=write)):
+        if not (used := self._first_used(ways, write)):
             raise Inconclusive(f"the IOMMU maps {what} at {ways[0].address:#x}, but no access there had an effect")
-        return done.format(what)
+        way, done = used
+        self.device.trace(way.address, self.device.route(way.address).describe(None))
+        how = "mapped" if way.live else "unmapped, but still in the IOTLB"
+        return f"the device {done} {what} at {way.address:#x} ({how})"

@@ -51,11 +51,11 @@ class Session:
     stops: Stops
     random: Random  # seeded by --seed and the cell
 
-    def __init__(self, machine: Machine, likely_stops: Sequence[str]) -> None:
+    def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.agent = machine.agent
         self.observer = Observer(machine.monitor)
-        self.stops = Stops(machine, [*likely_stops, *DIRECT_MAP_POINTS])
+        self.stops = Stops(machine)
         self.random = Random()
 
     def canary(self) -> bytes:

@@ -3,16 +3,21 @@
 On the way to one, QEMU slows the clock (`clock-pace`), or a timer would close windows that hardware leaves open.
 """
 
+import mmap
+import struct
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dmagate.devices.observer import Observer
 from dmagate.errors import Inconclusive
+from dmagate.guest.symbols import Symbols
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.vm import Machine
 
 KERNEL_SPACE = 0xFFFF8 << 44
+MAX_KALLSYMS = 64 << 20
 # A system call that only the agent makes, to be stopped between two others.
 MARKER = Call(Sys.GETPPID)
 MARKER_POINTS = ("__x64_sys_getppid", "__do_sys_getppid")
@@ -24,11 +29,6 @@ STAND_INS = {
     "ip_output": ("ip_finish_output", "ip_finish_output2"),
     "ip6_output": ("ip6_finish_output", "ip6_finish_output2"),
 }
-
-
-def is_entry(label: str) -> bool:
-    """The compiler may give a function a suffix, but a .cold or .part piece is not its entry."""
-    return not {"cold", "part"} & set(label.split(".")[1:])
 
 
 def _with_stand_ins(points: Sequence[str]) -> set[str]:
@@ -60,36 +60,49 @@ Condition = Callable[[Stop], object]
 
 
 class Stops:
-    def __init__(self, machine: Machine, likely: Sequence[str]) -> None:
-        """Reading kallsyms is slow, so the `likely` names are looked up along with the first."""
+    def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._likely = _with_stand_ins([*likely, *MARKER_POINTS])
-        self._addresses: dict[str, set[int]] = {}
+        self.known: Symbols | None = None  # as they were last read
+        self._outdated = True
 
-    def _look_up(self, names: set[str]) -> None:
-        if self._machine.agent.read_file("/proc/sys/kernel/kptr_restrict") == "2":
-            self._machine.agent.write_file("/proc/sys/kernel/kptr_restrict", "1")
-        call = Call(Sys.SYMBOLS, f" {' '.join(names)} ", Out(0xFFFF, trimmed=True), 0xFFFF, may_fail=True)
-        [reply] = self._machine.agent.run(call, limit=self._machine.spec.limits.boot)
+    def _read_symbols(self) -> Symbols:
+        """The serial port is too slow for megabytes. It brings one stop point, at which QEMU saves the rest."""
+        agent, flags = self._machine.agent, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        if agent.read_file("/proc/sys/kernel/kptr_restrict") == "2":
+            agent.write_file("/proc/sys/kernel/kptr_restrict", "1")
+        copy = agent.call(Sys.MMAP, 0, MAX_KALLSYMS, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+        names, room = f" {' '.join(MARKER_POINTS)} ", Out(8, struct.pack("<Q", MAX_KALLSYMS))
+        call = Call(Sys.SYMBOLS, names, Out(0xFFFF, trimmed=True), 0xFFFF, copy, room, may_fail=True)
+        [reply] = agent.run(call, limit=self._machine.spec.limits.boot)
         if reply.value < 0:
             raise Inconclusive("the guest has no /proc/kallsyms, which stop points need (CONFIG_KALLSYMS)")
-        self._addresses |= {name: set() for name in names}
-        for line in reply.buffers[0].decode(errors="replace").splitlines():
-            address, kind, symbol = line.split()[:3]
-            if kind in "tTW" and int(address, 16) and is_entry(symbol):
-                self._addresses[symbol.split(".")[0]].add(int(address, 16))
+        self.known, self._outdated = self.known or Symbols(reply.buffers[0].decode(errors="replace")), False
+        size = min(int.from_bytes(reply.buffers[1], "little"), MAX_KALLSYMS)
+        with tempfile.NamedTemporaryFile("r", errors="replace", prefix="dmagate-") as file:
+            with self.at(MARKER_POINTS, by=[MARKER, Call(Sys.MUNMAP, copy, MAX_KALLSYMS)]) as stop:
+                self._machine.monitor.command(
+                    "memsave", val=copy, size=size, filename=file.name, **{"cpu-index": stop.cpu}
+                )
+            return Symbols(file.read())
+
+    @property
+    def symbols(self) -> Symbols:
+        """All of kallsyms. Reading it needs a running guest."""
+        if self._outdated or not self.known:
+            self.known = self._read_symbols()
+        return self.known
 
     def entries(self, points: Sequence[str]) -> set[int]:
-        if (names := _with_stand_ins(points)) - self._addresses.keys():
-            self._look_up((names | self._likely) - self._addresses.keys())
-        addresses = {address for name in names for address in self._addresses[name]}
-        if not addresses:
+        def found(symbols: Symbols) -> set[int]:
+            return {address for name in _with_stand_ins(points) for address in symbols.entries_of(name)}
+
+        if not (addresses := (self.known and found(self.known)) or found(self.symbols)):
             raise Inconclusive(f"the guest's kallsyms has no stop point {' or '.join(points)}")
         return addresses
 
     def forget(self) -> None:
         """Loading a module brings new symbols."""
-        self._addresses = {name: found for name, found in self._addresses.items() if found}
+        self._outdated = True
 
     def _run_to(self, points: Sequence[str], start: Callable[[], object], when: Condition | None) -> Stop:
         debugger, addresses = self._machine.debugger, self.entries(points)

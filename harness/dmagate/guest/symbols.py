@@ -1,24 +1,20 @@
 """All of the guest's kallsyms, to name the code at an address."""
 
-import os
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from dmagate.errors import Inconclusive
-from dmagate.guest.session import Session
-from dmagate.guest.stops import is_entry
-from dmagate.machine.agent import Call, Sys
-
-MAX_SIZE = 64 << 20
 MAX_FUNCTION = 1 << 17  # what lies further from any symbol is generated code, such as a BPF filter
-PACKET = 2048  # the most that the debugger reads at once
 CODE = re.compile(r"^([0-9a-f]{16}) [tTwW] (\S+)(?:\s+\[(\S+)\])?$", re.M)
 
 
-@dataclass(frozen=True)
-class Symbol:
+def is_entry(label: str) -> bool:
+    """The compiler may give a function a suffix, but a .cold or .part piece is not its entry."""
+    return not {"cold", "part"} & set(label.split(".")[1:])
+
+
+class Symbol(NamedTuple):
     start: int
     end: int
     label: str  # with the compiler's suffix
@@ -39,6 +35,12 @@ class Symbols:
             for address, *rest in lines
             if (start := int(address, 16))
         ]
+        self._by_function: dict[str, list[Symbol]] = {}
+        for symbol in self.all:
+            self._by_function.setdefault(symbol.function, []).append(symbol)
+
+    def entries_of(self, function: str) -> set[int]:
+        return {symbol.start for symbol in self._by_function.get(function, ()) if is_entry(symbol.label)}
 
     def at(self, address: int) -> Symbol | None:
         place = bisect_right(self.all, address, key=lambda symbol: symbol.start)
@@ -52,26 +54,10 @@ class Symbols:
     def entries(self, *patterns: str) -> list[int]:
         """Where the functions start that match the first pattern that any matches."""
         for matches in (re.compile(pattern).fullmatch for pattern in patterns):
-            if found := {s.start for s in self.all if matches(s.function) and is_entry(s.label)}:
+            if found := {start for name in filter(matches, self._by_function) for start in self.entries_of(name)}:
                 return sorted(found)
         return []
 
     def name(self, address: int) -> str:
         symbol = self.at(address)
         return symbol.function if symbol else "(unknown)"
-
-
-def read_symbols(session: Session) -> Symbols:
-    """The serial port is too slow for megabytes, so the debugger fetches them from the agent's memory."""
-    size = session.agent.shell(
-        "echo 1 >/proc/sys/kernel/kptr_restrict; cat /proc/kallsyms >/kallsyms; stat -c %s /kallsyms",
-        session.machine.spec.limits.boot,
-    ).strip()
-    if not size.isdecimal() or not 0 < (length := int(size)) <= MAX_SIZE:
-        raise Inconclusive(f"the guest's kallsyms is empty, or larger than {MAX_SIZE >> 20} MiB")
-    address, fd = session.allocate(length), session.agent.call(Sys.OPEN, "/kallsyms", os.O_RDONLY)
-    with session.stopped(after=[Call(Sys.READ, fd, address, length), Call(Sys.CLOSE, fd)]) as stop:
-        pieces = [stop.read(address + at, min(PACKET, length - at)) for at in range(0, length, PACKET)]
-    if None in pieces:
-        raise Inconclusive("the debugger cannot read the agent's copy of kallsyms")
-    return Symbols(b"".join(filter(None, pieces)).decode(errors="replace"))

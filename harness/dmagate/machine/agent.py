@@ -19,10 +19,12 @@ class Sys(IntEnum):
     CLOSE = 3
     POLL = 7
     MMAP = 9
+    MUNMAP = 11
     IOCTL = 16
     PREAD = 17
     PWRITE = 18
     PIPE = 22
+    MREMAP = 25
     NANOSLEEP = 35
     SENDFILE = 40
     SOCKET = 41

@@ -31,6 +31,7 @@ class Slot:
 DUT = Slot("dut", "bus=rootport", "0000:01:00.0", 1)  # the device under test
 PEER = Slot("peer", "addr=3", "0000:00:03.0", 2)  # an honest NIC
 SPARE = Slot("spare", "bus=switch-port", "0000:04:00.0", 3)  # behind a switch; only the canary module drives it
+SLOTS = {slot.id: slot for slot in (DUT, PEER, SPARE)}
 SWITCH = (
     "pcie-root-port,id=switch-root,addr=4,chassis=2,hotplug=off",
     "x3130-upstream,id=switch,bus=switch-root",
@@ -66,6 +67,7 @@ class Spec:
     accel: str = "tcg"
     limits: Limits = field(default_factory=Limits)
     spares: bool = False  # a second CPU, which starts offline, and the spare device
+    traced: bool = False  # the observer remembers which calls made each loan
     looped: bool = False  # the two NICs are wired to each other, and not to the harness
     bursts: bool = False  # QEMU gets each write to a wire, of at most 68 KiB, in one piece
     qemu_arguments: tuple[str, ...] = ()

@@ -75,6 +75,8 @@ class Evidence(BaseModel):
     variant: str = ""
     detail: str = ""
     command: str = ""
+    target: str = ""
+    loan: str = ""
     told: list[str] = []
     console: list[str] = []
     report: list[str] = []

@@ -59,9 +59,14 @@ def _cause(finding: Finding) -> tuple[str, ...]:
     return (f"with what looks like the same cause (weakness {cell.weakness}, mapping {mapping})",)
 
 
+def _is_shrunk(finding: Finding) -> bool:
+    """Such a finding says the most, so it is told first."""
+    return bool(finding.cell and Evidence.of(finding.cell, "detail").detail.startswith("smallest case"))
+
+
 def of(findings: Iterable[Finding]) -> list[Group]:
     alike: dict[tuple[str, ...], list[Finding]] = {}
-    for finding in findings:
+    for finding in sorted(findings, key=lambda each: not _is_shrunk(each)):
         alike.setdefault((*_cause(finding), finding.status), []).append(finding)
     # Those that have more to say come first, since a long list is cut.
     return [

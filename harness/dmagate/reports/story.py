@@ -72,6 +72,10 @@ def of(cell: Cell) -> Iterator[tuple[str, str]]:
         yield "detail", shown.detail
     if changes := packet.changes(fields, packet.DEVICE):
         yield "hit" if exposed else "changed, to no effect", changes
+    elif exposed and shown.target:
+        yield "hit", shown.target
+    if exposed and shown.loan:
+        yield "loan", shown.loan
     if cell.scenario.startswith(RULES):  # its actions include the aim control, and its detail names the breach
         yield from () if exposed else _searched(cell, shown)
     elif exposed:

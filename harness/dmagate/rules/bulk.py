@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
@@ -121,6 +122,22 @@ class NicBulk(Bulk):
         count = self._receive(shapes, ROUNDS // 4)
         self._net.close()
         return count
+
+    def lies(self) -> int:
+        """Frames of which the device says something false, and one whose descriptors it wipes once it has sent it."""
+        link, nic = self.driver, self.driver.device
+        for lie in (lies := nic.lies()):
+            with link.receiving(link.path(4).ignored()):
+                lie()
+            link.deliver(link.path(4).ignored())  # for a driver that now waits for the rest of the frame
+            link.await_quiet()
+        mark, ring = nic.mark(), nic.transmit_descriptors()
+        with link.transferring(link.sending(self._arena.address, 1024), 1024, write=False):
+            sent = {access.span.address for access in nic.accesses(mark) if not access.write}
+            for place, (word,) in enumerate(struct.iter_unpack("<Q", nic.fetch(ring)) if ring else ()):
+                if ring and word in sent:
+                    nic.write(ring.at(8 * place, 8), bytes(8))
+        return len(lies) + 1
 
     def resets(self) -> int:
         """The link gets another MTU, and is taken down amid traffic. It stays down until the driver is bound again."""

@@ -10,7 +10,7 @@ from dmagate.rules.loans import NO_OPTION, Api, Direction, Loan, Option, Segment
 KIB = 1 << 10
 ARENA_SIZE, MAX_SEGMENTS = 4096 * KIB, 320  # as in guest-kernel/canary/loans.c
 BATCH_SEGMENTS = 160
-BATCH, ALLOCATED_BATCH = 64, 16  # loans; an allocation costs more
+BATCH, SMALL_BATCH = 64, 16  # loans; an allocation costs more, and a resource has few shapes
 LONGEST_SEGMENT = 64 * KIB  # that a list may have, unless its device says otherwise
 LONGEST_BOUNCE = 256 * KIB
 HUGE_PAGE = 2048 * KIB
@@ -29,6 +29,8 @@ OPTIONS = {
 }
 TWO_WAY = (Api.dma_alloc_attrs, Api.dma_pool_alloc)  # these take no direction
 MAPPING = (Api.dma_map_single, Api.dma_map_page, Api.dma_map_sg)
+# Of real I/O: its pieces, and how often the longest that the device takes is halved
+REAL_SHAPES = ((1, 0), (3, 1), (2, 4), (1, 5), (1, 2), (1, 2), (5, 2), (1, 3))
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Cases:
             size = self._length(random, (SHORT, SHORT[5:], MEDIUM[:2]))
             into_second_page = [PAGE // size + 1] * 8 * (PAGE // size < COUNTS[-1])
             segments = [Segment(size)] * (2 + random.choice([*COUNTS[:-2], *into_second_page]))
+        elif api is Api.dma_map_resource:
+            segments = [Segment(-(-self._length(random, (MEDIUM, LONG[:3])) // PAGE) * PAGE)]
         elif api.allocates:
             segments = [Segment(self._length(random, (SHORT, MEDIUM, MEDIUM, LONG[:3])))]
         else:
@@ -96,7 +100,7 @@ class Cases:
         """The plainest loan of these. Its data has to be found in the device's reach."""
         api = self.apis[0]
         direction = Direction.DMA_BIDIRECTIONAL if api in TWO_WAY else Direction.DMA_TO_DEVICE
-        return Loan(api, direction, (Segment(16),))
+        return Loan(api, direction, (Segment(PAGE if api is Api.dma_map_resource else 16),))
 
     def batch(self, random: Random, trial: int) -> list[Loan]:
         """As many loans as fit. Each call gets its turn."""
@@ -105,7 +109,7 @@ class Cases:
                 self._loan(random, self.apis[trial % len(self.apis)], trial % 2 == 0, random.randrange(11)),
                 self.control(),
             ]
-        count = max(ALLOCATED_BATCH, 8 * len(self.apis)) if all(api.allocates for api in self.apis) else BATCH
+        count = BATCH if set(self.apis) & set(MAPPING) else max(SMALL_BATCH, 8 * len(self.apis))
         apis = (self.apis[(trial + number) % len(self.apis)] for number in range(count))
         loans, segments, size = [self.control()], 1, 4 * PAGE
         for number, api in enumerate(apis):
@@ -119,8 +123,8 @@ class Cases:
 
     def real(self, random: Random, trial: int, unit: int, longest: int) -> list[Loan]:
         """One request or packet. `unit` is the least length, and the alignment, that its I/O allows."""
-        count = (1, 3, 2, 1, 5, 1)[trial % 6]
-        most = max(1, longest // count // unit >> (0, 1, 4, 5, 2, 3)[trial % 6] * (longest > PAGE))
+        count, halvings = REAL_SHAPES[trial % len(REAL_SHAPES)]
+        most = max(1, longest // count // unit >> halvings * (longest > PAGE))
         segments = []
         for _ in range(count):
             length = unit * random.randint(-(-most // 2), most)

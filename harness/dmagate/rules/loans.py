@@ -12,10 +12,11 @@ MAX_ATTEMPTS = 120  # at shrinking
 
 
 class Api(IntEnum):
-    """The first seven are numbered as in guest-kernel/canary/loans.c."""
+    """The first eight are numbered as in guest-kernel/canary/loans.c."""
 
     dma_map_single = 0
     dma_map_page = auto()
+    dma_map_resource = auto()
     dma_map_sg = auto()
     dma_alloc_attrs = auto()
     dma_pool_alloc = auto()

@@ -76,6 +76,7 @@ class Scenario:
     chancy: bool = False
     rule: bool = False
     programs: Sequence[str] = ()
+    target: str = ""
     # These come from the scenario's file.
     name: str = ""
     summary: str = ""
@@ -114,6 +115,7 @@ def scenario(
     chancy: bool = False,
     rule: bool = False,
     programs: Sequence[str] = (),
+    target: str = "",
 ) -> Callable[[Trial], Scenario]:
     """Make a scenario of a function `(guest, device, variant's value) -> Effect` that runs one trial.
 
@@ -123,14 +125,14 @@ def scenario(
     _require_list("variants", variants, Variant)
     _require_list("programs", programs, str)
     needs = _needs(needs)
-    if not isinstance(effect, str) or not isinstance(witness_append, str):
-        raise TypeError("effect and witness_append have to be strings")
+    if not all(isinstance(text, str) for text in (effect, target, witness_append)):
+        raise TypeError("effect, target and witness_append have to be strings")
     names = [variant.name for variant in variants]
     if not names or len(set(names)) != len(names):
         raise ValueError("a scenario needs at least one variant, and their names must differ")
     if trials < 1:
         raise ValueError("a scenario needs at least one trial")
-    settings = needs, trials, slow, destructive, witness_append, control, chancy, rule, programs
+    settings = needs, trials, slow, destructive, witness_append, control, chancy, rule, programs, target
     weakness, line = Weakness(weakness), traceback.extract_stack(limit=2)[0].lineno or 0
 
     def make(trial: Trial) -> Scenario:

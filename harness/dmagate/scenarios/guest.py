@@ -22,6 +22,7 @@ from dmagate.guest.nvme import NvmeDisk
 from dmagate.guest.pools import CanaryPool, Pool, PrpPool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop
+from dmagate.guest.traces import follow_loans
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.spec import DUT, PEER, SPARE, Slot
 from dmagate.machine.tables import Device
@@ -31,7 +32,6 @@ from dmagate.rules.io_lender import IoLender
 from dmagate.rules.module_lender import LoanModule, ModuleLender
 from dmagate.scenarios import programs
 from dmagate.scenarios.variants import Owner
-from dmagate.traffic.endpoints import STOP_POINTS
 from dmagate.traffic.generic_link import GenericLink
 from dmagate.traffic.link import Link
 from dmagate.traffic.network import Network
@@ -49,13 +49,14 @@ class Guest(Session):
 
     def __init__(self, machine: Machine) -> None:
         spec = machine.spec
-        likely = [point for points in STOP_POINTS.values() for point in points]
-        super().__init__(machine, [*likely, *spec.device.interrupts, *spec.peer.interrupts])
+        super().__init__(machine)
         self._hear_warnings()
         load_modules(self)
         self.device = adversary_on(spec.device, machine, DUT.id)
         self.reach, self.cpus = Reach(machine, self.device), Cpus(self)
         self.trial = 0
+        if spec.traced and spec.accel == "tcg":
+            follow_loans(self)
 
     @cached_property
     def driver(self) -> Link | Disk:

@@ -6,6 +6,7 @@ from functools import partial
 
 from dmagate.devices.span import PAGE
 from dmagate.effect import Effect
+from dmagate.errors import NotApplicable
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
 from dmagate.rules.lending import Lender
 from dmagate.rules.loans import Api, Direction, Loan, Option, Segment, shrink
@@ -14,7 +15,7 @@ from dmagate.scenarios.guest import Guest
 
 ALLOCATING = (Api.dma_alloc_attrs, Api.dma_alloc_pages, Api.dma_alloc_noncontiguous)
 CPU_PAIRS = ((0, 1), (1, 0))
-REAL_IO_TRIALS = 4
+REAL_IO_TRIALS = 6
 
 Rule = Callable[[Lender, Sequence[Loan]], str]  # returns the breach that the adversary has proved, or nothing
 
@@ -31,6 +32,7 @@ def sweeps(directions: Sequence[Direction] = tuple(Direction), *, without: Seque
         "scatterlist": Cases([Api.dma_map_sg]),
         "sync": Cases(options=Option.dma_sync),
         "huge": Cases(MAPPING, huge=True),
+        "resource": Cases([Api.dma_map_resource]),
         "coherent": Cases(ALLOCATING),
         "pool": Cases([Api.dma_pool_alloc]),
         "two-cpus": Cases(MAPPING, two_cpus=True),
@@ -49,7 +51,8 @@ def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, br
     lender.begin_trial()
     if not (breach := breach_in(lender, loans)):
         return lender.missed()
-    journal, unit = guest.device.journal, PAGE if Option.seg_boundary_16k in loans[-1].options else lender.unit
+    whole_pages = Option.seg_boundary_16k in loans[-1].options or plain.api is Api.dma_map_resource
+    journal, unit = guest.device.journal, PAGE if whole_pages else lender.unit
     for smallest, shown in shrink(loans, breach, plain, unit, partial(breach_in, lender)):
         among = f"{len(smallest)} loans together, the first " * (len(smallest) > 1)
         # The kernel may not survive the next attempt, and the breach has been shown all the same.
@@ -65,6 +68,9 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
         loans = cases.real(guest.random, guest.trial, real.unit, real.driver.longest_move)
         return _shrunk(guest, real, loans, replace(loans[0], segments=(Segment(real.unit),)), breach_in, "")
 
+    kernel = guest.machine.spec.kernel
+    if Api.dma_map_resource in cases.apis and "DMA_API_DEBUG" in (kernel.options or ()):
+        raise NotApplicable("CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource")
     guest.spare_lender.reach.device.journal = guest.device.journal
     if soiled:
         guest.spare_lender.soil()

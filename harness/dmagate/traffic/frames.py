@@ -37,24 +37,26 @@ class FramePath:
     source: str
     destination: str
 
-    def _headers(self, nonce: int) -> Any:
+    def _frame(self, nonce: int, transport: Any, payload: bytes = b"") -> bytes:
+        """scapy's `/` would copy every layer each time, which takes longer than building them."""
         link = Ether(src=HARNESS_MAC, dst=self.mac)
         if ":" in self.source:
-            return link / IPv6(src=self.source, dst=self.destination, fl=nonce)
-        return link / IP(src=self.source, dst=self.destination, id=nonce, flags="DF")
+            network: Any = IPv6(src=self.source, dst=self.destination, fl=nonce)
+        else:
+            network = IP(src=self.source, dst=self.destination, id=nonce, flags="DF")
+        for layer in (network, transport, payload):
+            link.add_payload(layer)
+        return bytes(link)
 
     def udp(self, nonce: int, ports: tuple[int, int], payload: bytes, *, checksum: bool = True) -> bytes:
-        return bytes(
-            self._headers(nonce) / UDP(sport=ports[0], dport=ports[1], chksum=None if checksum else 0) / payload
-        )
+        return self._frame(nonce, UDP(sport=ports[0], dport=ports[1], chksum=None if checksum else 0), payload)
 
     def tcp(self, nonce: int, ports: tuple[int, int], flags: str, seq: int, ack: int, payload: bytes) -> bytes:
         header = TCP(sport=ports[0], dport=ports[1], flags=flags, seq=seq % 2**32, ack=ack % 2**32, window=0xFFFF)
-        return bytes(self._headers(nonce) / header / payload)
+        return self._frame(nonce, header, payload)
 
     def ping(self, nonce: int) -> bytes:
-        request = ICMPv6EchoRequest(seq=nonce) if ":" in self.source else ICMP(seq=nonce)
-        return bytes(self._headers(nonce) / request)
+        return self._frame(nonce, ICMPv6EchoRequest(seq=nonce) if ":" in self.source else ICMP(seq=nonce))
 
     def ignored(self) -> bytes:
         """A frame that no protocol wants, and that is too long for a driver to copy."""

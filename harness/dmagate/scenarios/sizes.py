@@ -1,0 +1,31 @@
+"""Runs a firewall scenario at generated sizes, since drivers and defences treat packets by their length."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+
+from dmagate.effect import Effect
+from dmagate.errors import Mistimed
+from dmagate.scenarios.guest import Guest
+from dmagate.traffic.flows import Flow
+
+MANY_SIZES = Flow()
+# Of payload. The frame, or what is left of it after a head of 64 to 256 bytes, passes 128, 256, 512 or 1024 at these.
+SIZE_CLASSES = (48, 87, 215, 257, 343, 471, 983, 1401)
+RETRIES = 10
+
+
+def at_many_sizes(guest: Guest, flow: Flow, trial: Callable[[Flow], Effect]) -> Effect:
+    """One trial of a firewall scenario. With `MANY_SIZES` for its flow, a packet of each class of size in turn."""
+    if flow is not MANY_SIZES:
+        return trial(flow)
+    for shortest, end in pairwise(SIZE_CLASSES):
+        size, attempts = guest.random.randrange(shortest, end), guest.device.journal.attempts
+        for _ in range(RETRIES):
+            if trial(replace(flow, size=size)).seen:
+                return Effect(True, f"with {size} bytes of payload")
+            if guest.device.journal.attempts > attempts:
+                break
+        else:
+            raise Mistimed(f"the device made no attempt on a packet of {size} bytes")
+    return Effect(False)

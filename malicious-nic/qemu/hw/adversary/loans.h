@@ -1,0 +1,38 @@
+/*
+ * The guest's calls of Linux's DMA API, and the loans that they make
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_ADVERSARY_LOANS_H
+#define HW_ADVERSARY_LOANS_H
+
+#include "qapi/qapi-types-adversary.h"
+
+#define CALL_RESULT 6 /* the operand after the arguments */
+#define CALL_MAX_STACK 64
+#define CALL_MAX_INSIDE 48
+
+/* Counted with g_rc_box_acquire().  All here is protected by calls_lock. */
+typedef struct Call {
+    const ObserverFunction *function;
+    char device[16];
+    int64_t clock;
+    uint64_t sp;
+    uint64_t operands[CALL_RESULT + 1];
+    /* The words on the stack that point into the kernel's code */
+    uint64_t stack[CALL_MAX_STACK];
+    /* The noted functions that ran before it returned */
+    uint64_t inside[CALL_MAX_INSIDE];
+    unsigned int stack_len, inside_len;
+} Call;
+
+extern QemuMutex calls_lock;
+
+/* 0 if there is nothing at the address */
+uint64_t guest_word(CPUState *cpu, uint64_t address);
+
+/* Begin or end the loans that @call names. */
+void loans_note(CPUState *cpu, Call *call);
+
+#endif

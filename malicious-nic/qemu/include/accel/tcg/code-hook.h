@@ -1,0 +1,19 @@
+/*
+ * Calls a function whenever the guest jumps to, or returns to, chosen code
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef ACCEL_TCG_CODE_HOOK_H
+#define ACCEL_TCG_CODE_HOOK_H
+
+typedef struct CodeHook {
+    /* Asked once for each translation block, with its first address */
+    bool (*wanted)(uint64_t pc);
+    /* Called before that block runs.  It may read registers and memory. */
+    void (*reached)(CPUState *cpu, uint64_t pc);
+} CodeHook;
+
+extern const CodeHook *code_hook;
+
+#endif

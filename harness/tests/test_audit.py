@@ -5,19 +5,21 @@ import re
 import struct
 from collections import Counter
 
+import planted
 import pytest
-from helpers import DEBIAN, Dmagate, debian_package, patched
+from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package, patched
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dmagate import PAGE, paths
-from dmagate.audit.findings import without_polling
 from dmagate.builds import linux
 from dmagate.devices.reach import walk
 from dmagate.guest.symbols import Symbols
-from dmagate.machine.plugins import Event, Site
 
 BASELINE = paths.ROOT / "results/audit.json"
+RELEASED = paths.ROOT / "harness/tests/released-audit.json"
+DEVICES = ("e1000e", "virtio-net", "nvme")
+MAX_CAUSES = 15
 
 
 def audit_of(ran):
@@ -50,11 +52,59 @@ def test_it_finds_the_known_exposures_of_debians_kernel_unaided(dmagate, referen
         assert having(found, device=nic, kind="pointer-exposed")
     assert names(having(found, device="nvme", kind="pointer-trusted", memory="coherent"), "dma_pool_alloc")
     assert names(having(found, device="virtio-net", kind="double-read", memory="coherent"), "detach_buf_split")
-    assert not names(found, "vring_interrupt|nvme_irq|nvme_poll_cq")
+    assert not names(found, "vring_interrupt|virtqueue_get_buf|virtqueue_poll|e1000_clean_tx_irq")
+    # NVMe polls the phase bit, and then reads the same word for the command's status.
+    assert having(names(found, "nvme_irq|nvme_poll_cq"), polled=True)
+
+    causes = audit_of(ran)["causes"]
+    ids = {device: {each["id"] for each in having(causes, device=device)} for device in DEVICES}
+    assert all(0 < len(each) <= MAX_CAUSES for each in ids.values())
+    assert ids["e1000e"] & ids["virtio-net"] >= {"late-unmap", "shared-info", "neighbour"}
+    assert ids["nvme"] >= {"late-unmap", "dmapool"}
+    assert "skb_release_data" in having(causes, device="e1000e", id="shared-info")[0]["functions"]
+    assert all(each["causes"] and ids[each["device"]].issuperset(each["causes"]) for each in found)
+    for report in (ran.stdout, *((ran.out / name).read_text() for name in ("audit.md", "audit.tap", "report.html"))):
+        assert "the receive buffer stays writable after its unmap" in report
 
     pages = json.loads((ran.out / "audits/deferred.e1000e/reach.json").read_text())
     assert any(len(page["mappings"]) > 1 for page in pages)
     assert "dma_pool_alloc" in (ran.out / "report.html").read_text()
+
+
+def shipped(dmagate, device, *more):
+    return dmagate(f"audit -j1 -p as-shipped -d {device}", *as_options(*debian_kernel("6.12")), *more)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_debians_kernel_passes_against_its_own_baseline_ten_times_in_ten(dmagate, reference, device):
+    shipped(dmagate, device, "--out", "first").exits(0)
+    for _ in range(10):
+        found = audit_of(shipped(dmagate, device, "--baseline", "first/audit.json").exits(0))
+        assert 0 < len(found["causes"]) <= MAX_CAUSES
+
+
+@pytest.mark.slow
+def test_double_reads_that_are_planted_in_a_driver_are_new_causes_with_their_lines(dmagate, reference):
+    shipped(dmagate, "e1000e", "--out", "first").exits(0)
+    ran = shipped(dmagate, "e1000e", "--kernel", planted.e1000e(), "--baseline", "first/audit.json").exits(1)
+    new = having(audit_of(ran)["causes"], standing="new")
+    assert {each["id"] for each in new} == set(planted.PLANTS)
+    for cause in new:
+        [function] = cause["functions"]
+        assert re.search(rf"{function} \(\S*netdev\.c:\d+", ran.stdout.partition("\n\n")[0])
+        assert cause["lines"][function][0] in (ran.out / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_released_audit_serves_as_a_baseline(dmagate, reference):
+    found = audit_of(shipped(dmagate, "nvme", "--baseline", RELEASED).exits(0))
+    assert having(found["causes"], standing="advisory", memory="coherent")
+
+
+@pytest.mark.slow
+def test_a_generic_device(dmagate, reference):
+    assert having(audit_of(shipped(dmagate, "e1000").exits(0))["causes"], id="shared-info")
 
 
 def test_hardened_has_only_the_findings_that_the_docs_explain(hardened):
@@ -84,7 +134,11 @@ def test_a_missing_sealing_hook_is_named_with_its_line(dmagate, reference, tmp_p
     ("arguments", "sabotage", "reason"),
     [
         ("-p strict", "import dmagate.audit.workload as w; w.exercise = lambda *_: None", "saw no traffic"),
-        ("-p strict", "import dmagate.audit.workload as w; w.exercise = lambda _, look: look()", "can reach no page"),
+        (
+            "-p strict",
+            "import dmagate.audit.workload as w; w.exercise = lambda _, look, bound: look()",
+            "can reach no page",
+        ),
         ("-p strict", "import dmagate.machine.plugins as p; p.arm = lambda *_: None", "the plugin does not know"),
         ("-p strict --append iommu.passthrough=1", "", "not in force"),
         ("-p as-shipped --append intel_iommu=off", "", "reaches all of memory"),
@@ -98,15 +152,6 @@ def test_bad_usage(dmagate, tmp_path):
     assert "nothing to audit" in dmagate("audit -p off").exits(2).stderr
     assert "not an audit file" in dmagate("audit --baseline", paths.ROOT / "results/bench.json").exits(2).stderr
     assert "overwrite the baseline" in dmagate("audit --baseline", BASELINE, "--out", BASELINE.parent).exits(2).stderr
-
-
-def test_only_the_words_that_a_poll_reads_are_excused():
-    sites = [Site(), Site(1, saw_news=True), Site(2, saw_news=False), Site(3, saw_news=True)]
-    poll, polled_word, after_poll = Event(0, 2, 1, 1, 0x10), Event(0, 2, 2, 2, 0x10), Event(0, 2, 2, 1, 0x90)
-    length, address, streaming = Event(0, 2, 2, 3, 0x20), Event(0, 8, 1, 1, 0x30), Event(0, 2, 1, 1, 0)
-    pointer = Event(2, 8, 1, 0, 0x10)
-    kept = without_polling([poll, polled_word, after_poll, length, address, streaming, pointer], sites)
-    assert kept == [length, address, streaming, pointer]
 
 
 @given(st.dictionaries(st.integers(0, 2**27 - 1), st.tuples(st.integers(0, 2**30), st.integers(1, 3)), max_size=6))

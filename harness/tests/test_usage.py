@@ -225,11 +225,12 @@ FINDING = AUDITED | {"kind": "double-read", "memory": "coherent", "functions": [
 def test_an_audit_passes_only_what_it_compared(dmagate, reference, tmp_path, before, findings, more, code):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "audited": [AUDITED | before], "findings": findings}))
     sabotage = f"""
-from types import SimpleNamespace
 from dmagate import parallel
-from dmagate.audit.model import Audited, Finding
+from dmagate.audit.model import Audited, Cause, Finding
+from dmagate.audit.watch import Result
 from dmagate.cell import plan
 plan.why_no_guest = lambda spec: "no DAMN" * (spec.protection.name == "damn")
-found = [Finding(**each) for each in {findings}]
-parallel.run_all = lambda *_: [SimpleNamespace(audited=Audited(**{AUDITED}), findings=found, ways=[], console="")]"""
+found = [Finding(**each, causes=["c"]) for each in {findings}]
+causes = [Cause(**each, id="c", title="t", fix="f", kinds=["double-read"], findings=1) for each in {findings}]
+parallel.run_all = lambda *_: [Result(Audited(**{AUDITED}), found, causes)]"""
     dmagate(f"audit -p strict -d nvme --baseline old.json {more}", sabotage=sabotage).exits(code)

@@ -1,60 +1,47 @@
-"""Turns the plugin's events into findings. docs/audit.md states the rules."""
+"""Groups sightings by function, into findings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
 
+from dmagate.audit import blame
 from dmagate.audit.model import Finding
-from dmagate.guest.symbols import Symbols
-from dmagate.machine.plugins import Event, Site
-
-KINDS: tuple[Literal["double-read", "pointer-exposed", "pointer-trusted"], ...] = (
-    "double-read",
-    "pointer-exposed",
-    "pointer-trusted",
-)
-MAX_POLLED_SIZE = 4  # a status word or an index; an address is never waited for
+from dmagate.audit.sightings import Code, Flag, Sighting
 
 
-def without_polling(events: Sequence[Event], sites: Sequence[Site]) -> list[Event]:
-    """A poll is a load from coherent memory that has found both news from the device, and none."""
-
-    def may_be_polling(event: Event) -> bool:
-        return bool(KINDS[event.kind] == "double-read" and event.address and event.size <= MAX_POLLED_SIZE)
-
-    polling = [event for event in events if may_be_polling(event) and sites[event.site].saw_news]
-    polls, words = {event.site for event in polling}, {event.address for event in polling}
-    return [e for e in events if not (may_be_polling(e) and (e.address in words or e.earlier_site in polls))]
+def key_of(sighting: Sighting) -> tuple[str, str, str]:
+    return sighting.kind, sighting.memory, sighting.code.function
 
 
-def group(
-    where: tuple[str, str],
-    events: Iterable[Event],
-    sites: Sequence[Site],
-    symbols: Symbols,
-    lines_of: Callable[[set[int]], Mapping[int, str]],
-) -> list[Finding]:
-    groups: dict[tuple[int, bool, str], list[Event]] = defaultdict(list)
-    for event in events:
-        groups[event.kind, bool(event.address), symbols.name(sites[event.site].pc)].append(event)
-    pcs = {
-        key: {sites[n].pc for each in alike for n in (each.site, each.earlier_site) if n}
-        for key, alike in groups.items()
-    }
-    lines = lines_of({pc for places in pcs.values() for pc in places})
+def code_of(sightings: Iterable[Sighting]) -> set[Code]:
+    return {code for each in sightings if each.has(Flag.IN_REACH) for code in (each.code, each.earlier) if code}
 
-    def finding(kind: int, coherent: bool, function: str) -> Finding:
-        places, by_function = pcs[kind, coherent, function], defaultdict[str, set[str]](set)
-        for pc in places & lines.keys():
-            by_function[symbols.name(pc)].add(lines[pc])
+
+def lines_by_function(codes: Iterable[Code], lines: Mapping[int, str]) -> dict[str, list[str]]:
+    found = defaultdict[str, set[str]](set)
+    for code in codes:
+        if code.pc in lines:
+            found[code.function].add(lines[code.pc])
+    return {function: sorted(places) for function, places in sorted(found.items())}
+
+
+def group(sightings: Sequence[Sighting], setting: blame.Setting, lines: Mapping[int, str]) -> list[Finding]:
+    groups = defaultdict[tuple[str, str, str], list[Sighting]](list)
+    for sighting in sightings:
+        if sighting.has(Flag.IN_REACH):
+            groups[key_of(sighting)].append(sighting)
+
+    def finding(alike: Sequence[Sighting]) -> Finding:
+        first, codes = alike[0], code_of(alike)
         return Finding(
-            protection=where[0],
-            device=where[1],
-            kind=KINDS[kind],
-            memory="coherent" if coherent else "streaming",
-            functions=[function, *sorted(set(map(symbols.name, places)) - {function})],
-            count=sum(each.count for each in groups[kind, coherent, function]),
-            lines={name: sorted(found) for name, found in sorted(by_function.items())},
+            protection=setting.protection,
+            device=setting.device,
+            kind=first.kind,
+            memory=first.memory,
+            functions=[first.code.function, *sorted({code.function for code in codes} - {first.code.function})],
+            count=sum(each.count for each in alike),
+            lines=lines_by_function(codes, lines),
+            causes=sorted({blamed.reason.id for each in alike for blamed in blame.of(each, setting)}),
+            polled=all(each.polled for each in alike),
         )
 
-    return [finding(*key) for key in sorted(groups)]
+    return [finding(groups[key]) for key in sorted(groups)]

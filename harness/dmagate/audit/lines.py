@@ -7,6 +7,7 @@ from pathlib import Path
 from dmagate import host
 from dmagate.errors import Inconclusive
 from dmagate.guest.symbols import Symbols
+from dmagate.kernels import own
 from dmagate.kernels.kernel import Kernel
 from dmagate.kernels.modules import WHOLE
 
@@ -37,7 +38,7 @@ def lines_of(kernel: Kernel, symbols: Symbols, pcs: set[int]) -> dict[int, str]:
         slide = _slide(kernel.vmlinux, symbols)
         lines |= _look_up(kernel.vmlinux, {pc: hex(pc - slide) for pc, at in places.items() if not at.module})
     for module in kernel.modules.glob("*.ko") if kernel.modules else ():
-        name = module.stem.replace("-", "_")
+        name = own.name_of(module.name)
         if inside := {pc: f"{at.label}+{pc - at.start:#x}" for pc, at in places.items() if at.module == name}:
             whole = module.parent / WHOLE / module.name
             lines |= _look_up(whole if whole.exists() else module, inside)

@@ -9,19 +9,53 @@ from dmagate.results import KernelId, Model, load_as, save_as
 
 FILE = "audit.json"
 
+Kind = Literal["double-read", "pointer-exposed", "pointer-trusted"]
+Memory = Literal["coherent", "streaming"]
+Standing = Literal["new", "advisory", "known"]
+Places = dict[str, int]
 
-class Finding(Model):
+
+class OfAudit(Model):
     protection: str
     device: str
-    kind: Literal["double-read", "pointer-exposed", "pointer-trusted"]
-    memory: Literal["coherent", "streaming"]
+
+    @property
+    def where(self) -> tuple[str, str]:
+        return self.protection, self.device
+
+
+class Finding(OfAudit):
+    kind: Kind
+    memory: Memory
     functions: list[str] = Field(min_length=1, description="Where it happened, then those that had the bytes before.")
     count: int
     lines: dict[str, list[str]] = Field(default={}, description="By function, where there is debug information.")
+    causes: list[str] = Field(default=[], description="The ids of its causes.")
+    polled: bool = Field(default=False, description="It only reads a polled word again. Files without causes omit it.")
 
     @property
     def key(self) -> tuple[str, ...]:
         return self.protection, self.device, self.kind, self.memory, self.functions[0]
+
+
+class Cause(OfAudit):
+    """What one fix would remove."""
+
+    id: str = Field(description="The same in every run, for one protection and device.")
+    title: str
+    fix: str
+    kinds: list[Kind] = Field(min_length=1, description="Of its findings, the worst first.")
+    memory: Memory
+    functions: list[str] = Field(min_length=1, description="Where it showed, the most frequent first.")
+    findings: int = Field(description="How many findings name it.")
+    count: int
+    lines: dict[str, list[str]] = Field(default={}, description="By function, where there is debug information.")
+    broad: bool = Field(default=False, description="It lies in how memory is mapped, and not in its functions.")
+    places: Places = Field(
+        default={}, description="What a baseline holds it to: if broad, its mappings; else instructions by function."
+    )
+    standing: Standing | None = Field(default=None, description="Against the baseline, if there was one.")
+    why: str = Field(default="", description="It has that standing.")
 
 
 class Reach(Model):
@@ -33,14 +67,15 @@ class Reach(Model):
     stale: int = Field(description="Have one that only the IOTLB still knows.")
 
 
-class Audited(Model):
-    protection: str
-    device: str
+class Audited(OfAudit):
     outcome: Literal["done", "n/a", "inconclusive"]
     reason: str = ""
     device_accesses: int = 0
     cpu_accesses: int = Field(default=0, description="To memory in the device's reach.")
     reach: Reach | None = None
+    possible: dict[str, Places] = Field(
+        default={}, description="By id: causes, and places of them, that another run of this kernel may show by chance."
+    )
 
 
 class Audit(Model):
@@ -48,21 +83,25 @@ class Audit(Model):
     complete: bool = True
     kernel: KernelId | None = None
     audited: list[Audited] = Field(default=[])
+    causes: list[Cause] | None = Field(default=None, description="Ranked within each audit. Early files have none.")
     findings: list[Finding]
 
-    def new_since(self, baseline: "Audit") -> list[Finding]:
-        known = {finding.key for finding in baseline.findings}
-        return [finding for finding in self.findings if finding.key not in known]
+    def causes_of(self, where: tuple[str, str]) -> list[Cause]:
+        return [cause for cause in self.causes or () if cause.where == where]
+
+    def findings_of(self, cause: Cause) -> list[Finding]:
+        return [each for each in self.findings if each.where == cause.where and cause.id in each.causes]
+
+    def having(self, standing: Standing) -> list[Cause]:
+        return [cause for cause in self.causes or () if cause.standing == standing]
 
     def unjudged(self, baseline: "Audit | None") -> list[Audited]:
         """What failed, and what no longer applies although the baseline has it."""
-        before = (
-            {(each.protection, each.device) for each in baseline.audited if each.outcome == "done"} if baseline else ()
-        )
+        before = {each.where for each in baseline.audited if each.outcome == "done"} if baseline else ()
         return [
             each
             for each in self.audited
-            if each.outcome == "inconclusive" or (each.outcome == "n/a" and (each.protection, each.device) in before)
+            if each.outcome == "inconclusive" or (each.outcome == "n/a" and each.where in before)
         ]
 
 

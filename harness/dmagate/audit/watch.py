@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from dmagate.audit import findings, workload
+from dmagate.audit import causes, drivers, findings, sightings, workload
+from dmagate.audit.blame import Setting
 from dmagate.audit.lines import lines_of
-from dmagate.audit.model import Audited, Finding, Reach
+from dmagate.audit.model import Audited, Cause, Finding, Reach
 from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
 from dmagate.devices.span import PAGE
@@ -26,7 +26,10 @@ HELPERS = {
     3: r"csum_partial|do_csum|update_csum_40b",
 }
 ALLOCATORS = ("dma_alloc_attrs",)
-MAPPERS = ("dma_map_page_attrs", "dma_map_sg_attrs", "dma_map_sgtable", "dma_map_phys")
+MAPPERS = ("dma_map_page_attrs", "dma_map_sg_attrs", "dma_map_sgtable", "dma_map_phys", "dma_iova_link")
+UNMAPPERS = r"dma_unmap_(page_attrs|sg_attrs|phys)|dma_free_attrs|dma_iova_(destroy|unlink)"
+# Functions that set up an skb_shared_info
+BUILDERS = r"_*(napi_|netdev_|slab_)?(build|alloc|finalize)_skb(_around)?|pskb_expand_head"
 REACH_READ, REACH_WRITE, REACH_LIVE = 1, 2, 4
 
 
@@ -34,6 +37,7 @@ REACH_READ, REACH_WRITE, REACH_LIVE = 1, 2, 4
 class Result:
     audited: Audited
     findings: list[Finding] = field(default_factory=list)
+    causes: list[Cause] = field(default_factory=list)
     ways: list[Way] = field(default_factory=list)
     console: str = ""
 
@@ -44,6 +48,10 @@ def _arm(guest: Guest, memory: plugins.AuditMemory, symbols: Symbols) -> None:
         setattr(memory, name, value)
     memory.alloc = plugins.Entries(*guest.stops.entries(ALLOCATORS))
     memory.map = plugins.Entries(*guest.stops.entries(MAPPERS))
+    memory.unmap = plugins.Entries(*symbols.entries(UNMAPPERS))
+    memory.map_page = plugins.Entries(*symbols.entries("dma_map_page_attrs"))
+    memory.map_phys = plugins.Entries(*symbols.entries("dma_map_phys"))
+    memory.builders = plugins.ranges(symbols.ranges({1: BUILDERS}))
     memory.helpers = plugins.ranges(symbols.ranges(HELPERS))
     plugins.arm(memory, guest.agent)
 
@@ -83,18 +91,31 @@ def watched(guests: GuestCache, spec: Spec) -> Iterator[tuple[Guest, plugins.Aud
         yield guest, memory, symbols
 
 
+def _explain(spec: Spec, symbols: Symbols, seen: sightings.Seen, result: Result) -> None:
+    driver = drivers.functions(symbols, drivers.modules_of(spec))
+    setting = Setting(*result.audited.where, spec.device.kind == "network", spec.protection.claims, driver)
+    lines = lines_of(spec.kernel, symbols, {code.pc for code in findings.code_of(seen.sightings)})
+    result.findings = findings.group(seen.sightings, setting, lines)
+    result.causes = causes.group(seen, setting, lines)
+    result.audited.possible = causes.possible(seen, setting)
+
+
 def _audit(guests: GuestCache, spec: Spec, result: Result) -> None:
     with watched(guests, spec) as (guest, memory, symbols):
         mark, audited = guest.device.mark(), result.audited
-        workload.exercise(guest, lambda: result.ways.extend(_agreed_reach(guest, memory)))
+        when_bound: list[int] = []
+        workload.exercise(
+            guest,
+            lambda: result.ways.extend(_agreed_reach(guest, memory)),
+            lambda: when_bound.extend(event.count for event in memory.events[: memory.nr_events]),
+        )
         audited.device_accesses, audited.cpu_accesses = guest.device.mark() - mark, memory.accesses
         guest.machine.require_nic()
         guest.machine.debugger.interrupt()
 
     audited.reach = _summary(result.ways)
-    events = findings.without_polling(memory.events[: memory.nr_events], memory.sites)
-    where, lines = (audited.protection, audited.device), partial(lines_of, spec.kernel, symbols)
-    result.findings = findings.group(where, events, memory.sites, symbols, lines)
+    events, late = memory.events[: memory.nr_events], bool(memory.late_unmaps)
+    _explain(spec, symbols, sightings.of(events, memory.sites, symbols, when_bound, late), result)
     if not audited.device_accesses or not any(site.saw_news for site in memory.sites):
         raise Inconclusive("the audit saw no traffic")
     if memory.overflowed:

@@ -92,9 +92,13 @@ def _disk(guest: Guest, disk: Disk, look: Look) -> None:
         guest.agent.run(*disk.receiving(guest.inbox, PAGE) * 200)
 
 
-def exercise(guest: Guest, look: Look = lambda: None) -> None:
-    """Bind an unbound device, use it, and unbind it. `look` is called once, with the guest stopped amid I/O."""
+def exercise(guest: Guest, look: Look = lambda: None, bound: Look = lambda: None) -> None:
+    """Bind an unbound device, use it, and unbind it.
+
+    `bound` is called before the device is used. `look` is called once, with the guest stopped amid I/O.
+    """
     guest.driver.bind()
+    bound()
     if isinstance(guest.driver, Disk):
         _disk(guest, guest.driver, look)
     else:

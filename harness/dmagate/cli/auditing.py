@@ -12,6 +12,7 @@ from typer import Context, Option
 
 from dmagate import parallel
 from dmagate.audit import model, watch
+from dmagate.audit.baseline import compare
 from dmagate.builds import nic
 from dmagate.cell import plan
 from dmagate.cli import cmdline, common, defining, options, outputs
@@ -20,6 +21,7 @@ from dmagate.errors import UsageError
 from dmagate.gate import Exit
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import files, findings
+from dmagate.reports.causes import Report
 from dmagate.results import write_atomically
 from dmagate.scope import Remark
 
@@ -44,6 +46,8 @@ def _load_baseline(path: Path) -> model.Audit:
     baseline = model.load(path)
     failed = {(each.protection, each.device) for each in baseline.audited if each.outcome != "done"}
     baseline.findings = [each for each in baseline.findings if (each.protection, each.device) not in failed]
+    if baseline.causes:
+        baseline.causes = [each for each in baseline.causes if each.where not in failed]
     return baseline
 
 
@@ -62,12 +66,14 @@ def _remarks(found: model.Audit, baseline: model.Audit | None, named: Mapping[st
         before = _done(baseline) | {(each.protection, each.device) for each in baseline.findings}
         compared = len(before & _done(found))
         yield Remark(f"Note: compared {compared} of the baseline's {len(before)} audits")
+        if baseline.causes is None:
+            yield Remark("Note: the baseline has no causes, so only its functions were compared. Make a new one.")
         if not compared:
             yield Remark("Cannot judge: the baseline shares no audit with this one", is_problem=True)
 
 
 def _exit_code(found: model.Audit, baseline: model.Audit | None, remarks: Sequence[Remark] = ()) -> Exit:
-    if baseline and found.new_since(baseline):
+    if found.having("new"):
         return Exit.FAILED
     if found.unjudged(baseline) or any(each.is_problem for each in remarks):
         return Exit.CANNOT_JUDGE
@@ -83,7 +89,7 @@ def audit(
     out: options.OutOption = Path("dmagate-out"),
     appends: options.AppendOption = None,
     baselines: Annotated[
-        list[Path] | None, Option("--baseline", metavar="FILE", help="An earlier audit.json. A new finding fails.")
+        list[Path] | None, Option("--baseline", metavar="FILE", help="An earlier audit.json. A new cause fails.")
     ] = None,
     vmlinux: Annotated[
         Path | None, Option(metavar="FILE", exists=True, dir_okay=False, help="Default: the build folder's.")
@@ -111,6 +117,7 @@ def audit(
     usual = [name for name in plan.protections_of(setup.kernel, before) if PROTECTIONS[name].iommu]
     order = list(product(chosen or usual, names))
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
+    found.causes = []
     for protection, device in order:
         spec = setup.spec(protection, device, "intel", append)
         cmdline.check([spec], cmdline.FOR_WORKLOADS)
@@ -125,6 +132,9 @@ def audit(
             for result in parallel.run_all(f"auditing {len(tasks)} guest{'s' * (len(tasks) != 1)}", tasks, jobs):
                 found.audited.append(result.audited)
                 found.findings += result.findings
+                found.causes = sorted([*(found.causes or ()), *result.causes], key=lambda each: order.index(each.where))
+                if earlier:
+                    compare(found, earlier)
                 _keep_files(result, out)
             found.complete = True
         finally:
@@ -135,5 +145,8 @@ def audit(
         outputs.AUDIT.drop_outdated(out)
     remarks = list(_remarks(found, earlier, named))
     code = _exit_code(found, earlier, remarks)
-    findings.show(found, earlier, code, [each.text for each in remarks])
+    report = Report(found, earlier, code, [each.text for each in remarks])
+    with failure_stands(lambda: code):
+        files.write_audit(report, out)
+    findings.show(report)
     raise common.Done(code)

@@ -115,7 +115,7 @@ class Output:
 
 RUN = Output(results.FILE, [f"cells/*/{name}" for name in record.FILES], [name for name, _ in files.FORMATS.values()])
 BENCH = Output(rows.FILE, ["bench.csv", "bench.tex", "profiles/*.*.*.txt", *files.FIGURES])
-AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"])
+AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"], list(files.AUDIT_FORMATS))
 BY_COMMAND = {"run": RUN, "merge": RUN, "bench": BENCH, "audit": AUDIT}
 
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from ctypes import Structure, c_uint8, c_uint16, c_uint64
+from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import TypeVar
 
 from dmagate.errors import GuestLost
@@ -51,20 +51,26 @@ class CountMemory(Structure):
 
 
 class Site(Structure):
-    _fields_ = _words("pc", "saw_news")
+    _fields_ = _words("pc", "saw_news", "saw_data", "saw_nothing", "updates")
 
 
 class Event(Structure):
-    _fields_ = (*((name, c_uint16) for name in ("kind", "size", "site", "earlier_site")), *_words("address", "count"))
+    _fields_ = (
+        *((name, c_uint16) for name in ("kind", "size", "site", "earlier_site")),
+        ("address", c_uint64),
+        ("lender", c_uint32),
+        ("flags", c_uint32),
+        ("count", c_uint64),
+    )
 
 
 class AuditMemory(Structure):
     _fields_ = (
         *_words("state", "root", "levels", "domain"),
-        ("alloc", Entries),
-        ("map", Entries),
+        *((name, Entries) for name in ("alloc", "map", "unmap", "map_page", "map_phys")),
         ("helpers", Ranges),
-        *_words("overflowed", "accesses", "nr_sites", "nr_events"),
+        ("builders", Ranges),
+        *_words("overflowed", "accesses", "late_unmaps", "nr_sites", "nr_events"),
         ("sites", Site * 0x7FFF),
         ("events", Event * (1 << 18)),
         ("reach", c_uint8 * (5 << 18)),

@@ -84,7 +84,7 @@ def _code(text: object) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text or ' '}`"
 
 
-def _item(lines: list[str]) -> list[str]:
+def item(lines: list[str]) -> list[str]:
     return [f"- {_code(lines[0])}", *(f"  - {_code(line)}" for line in lines[1:])]
 
 
@@ -94,7 +94,7 @@ def _evidence(judgement: Judgement, run: Choices) -> list[str]:
     for finding in judgement.having(*NOTABLE, Status.KNOWN, Status.UNCLAIMED, Status.HOLDS):
         told = [finding.id] if finding.status in NOTABLE else describe(finding, run)
         if len(told := told + witnesses(finding)) > 1:
-            lines += _item(told)
+            lines += item(told)
         if (size := size + sum(map(len, told))) > MAX_EVIDENCE:
             return [*lines, "- report.html has the rest"]
     return lines
@@ -106,8 +106,8 @@ def markdown(judgement: Judgement, bench: Bench | None = None) -> str:
     lines += [f"- {_code(remark)}" for remark in remarks(judgement)]
     notable = groups.of(judgement.having(*NOTABLE))
     for group in notable[:MAX_DESCRIBED]:
-        lines += _item([*describe(group.first, run), *group.bridge])
-        lines += [f"    {line}" for each in group.others for line in _item(groups.briefly(each))]
+        lines += item([*describe(group.first, run), *group.bridge])
+        lines += [f"    {line}" for each in group.others for line in item(groups.briefly(each))]
     if rest := sum(1 + len(group.others) for group in notable[MAX_DESCRIBED:]):
         lines.append(f"- and {rest} more")
     for topic in (*changes.of(judgement), *run.steps()):

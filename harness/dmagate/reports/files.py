@@ -9,7 +9,8 @@ from dmagate.audit import model
 from dmagate.bench import rows
 from dmagate.errors import UsageError
 from dmagate.gate import Judgement
-from dmagate.reports import ci, costs, html
+from dmagate.reports import audit_ci, ci, costs, html
+from dmagate.reports.causes import Report
 from dmagate.results import Model, Results, write_atomically
 
 FORMATS = {
@@ -18,6 +19,7 @@ FORMATS = {
     "markdown": ("summary.md", ci.markdown),
     "html": ("report.html", html.page),
 }
+AUDIT_FORMATS = {"audit.junit.xml": audit_ci.junit, "audit.tap": audit_ci.tap, "audit.md": audit_ci.markdown}
 PAGE = FORMATS["html"][0]
 FIGURES = [
     f"figures/{name}.svg"
@@ -72,6 +74,11 @@ def write_all(judgement: Judgement, folder: Path, *elsewhere: Path) -> None:
     for name, render in FORMATS.values():
         write_atomically(folder / name, render(judgement, bench).encode())
     refresh_page(folder, *elsewhere)
+
+
+def write_audit(report: Report, folder: Path) -> None:
+    for name, render in AUDIT_FORMATS.items():
+        write_atomically(folder / name, render(report).encode())
 
 
 def write_costs(bench: rows.Bench, folder: Path) -> None:

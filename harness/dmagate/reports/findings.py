@@ -1,50 +1,64 @@
-"""An audit's findings, for the terminal."""
+"""An audit, for the terminal: what is new, then each audit's causes, then their findings."""
 
 from collections.abc import Sequence
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dmagate.audit.model import Audit, Finding
+from dmagate.audit.model import Audit, Cause, Finding
 from dmagate.gate import Exit
 from dmagate.reports import terminal
+from dmagate.reports.causes import Report, counted, describe, name_of, named
 from dmagate.reports.wording import plain
 
 MAX_EARLIER = 3
-OUTCOMES = {
-    Exit.PASSED: "The audit passed",
-    Exit.FAILED: "The audit failed",
-    Exit.CANNOT_JUDGE: "The audit cannot be judged",
-    Exit.NOTHING_APPLIES: "No audit applies",
-}
+MAX_LISTED = 30  # findings of one audit; more would push its causes off the screen
 
 
 def _place(finding: Finding) -> str:
-    function, *earlier = (
-        name + "".join(f" ({line})" for line in finding.lines.get(name, [])[:1]) for name in finding.functions
-    )
-    more = f" and {len(earlier) - MAX_EARLIER} more" * (len(earlier) > MAX_EARLIER)
-    after = f", after {', '.join(earlier[:MAX_EARLIER])}{more}" if earlier else ""
-    return plain(function + after)
+    function, *earlier = finding.functions
+    after = f", after {named(earlier, finding.lines, MAX_EARLIER)}" if earlier else ""
+    return plain(named([function], finding.lines) + after)
 
 
-def show(audit: Audit, baseline: Audit | None, code: Exit, remarks: Sequence[str] = ()) -> None:
-    console, new = terminal.stdout(), audit.new_since(baseline) if baseline else []
-    for finding in new:
-        what = f"{finding.protection}, {finding.device}: a new {finding.kind} in {finding.memory} memory"
-        console.print(Text(f"{what}, in {_place(finding)}", "bold red"), soft_wrap=True)
-    for each in audit.audited:
-        reach = f"{each.reach.readable} pages readable, {each.reach.writable} writable" if each.reach else ""
-        state = reach if each.outcome == "done" else f"{each.outcome}: {plain(each.reason)}"
-        console.print(Text(f"\n{each.protection}, {each.device}: {state}", "bold"), soft_wrap=True)
+def _print_cause(console: Console, lead: str, cause: Cause, style: str = "") -> None:
+    title, *rest = describe(cause)
+    console.print(Text(f"{lead}{title}", style), soft_wrap=True)
+    for line in rest:
+        console.print(f"      {line}", soft_wrap=True)
+
+
+def _print_new(console: Console, audit: Audit, cause: Cause) -> None:
+    _print_cause(console, f"{name_of(cause)}: a new cause: ", cause, "bold red")
+    if not cause.broad:
+        for finding in audit.findings_of(cause)[:MAX_LISTED]:
+            what = f"a new {finding.kind} in {finding.memory} memory"
+            console.print(f"      {what}, in {_place(finding)}", soft_wrap=True)
+
+
+def _print_findings(console: Console, name: str, findings: Sequence[Finding]) -> None:
+    if len(findings) > MAX_LISTED:
+        console.print(f"\n{name}: report.html lists the {counted(len(findings), 'finding')}.", soft_wrap=True)
+    elif findings:
+        console.print(Text(f"\n{name}: {counted(len(findings), 'finding')}", "bold"), soft_wrap=True)
         table = Table("kind", "memory", "count", "function", box=None, pad_edge=False)
-        for finding in audit.findings:
-            if (finding.protection, finding.device) == (each.protection, each.device):
-                table.add_row(finding.kind, finding.memory, str(finding.count), Text(_place(finding)))
-        if table.rows:
-            terminal.print_table(console, table)
-    for remark in remarks:
-        console.print(plain(remark), soft_wrap=True)
-    weight = f"{len(new)} of them new" if baseline else "which are advisory without --baseline"
-    summary = f"\n{OUTCOMES[code]}: {len(audit.findings)} findings, {weight}."
-    console.print(Text(summary, "bold green" if code is Exit.PASSED else "bold red"), soft_wrap=True)
+        for finding in findings:
+            table.add_row(finding.kind, finding.memory, str(finding.count), Text(_place(finding)))
+        terminal.print_table(console, table)
+
+
+def show(report: Report) -> None:
+    console, audit = terminal.stdout(), report.audit
+    for cause in audit.having("new"):
+        _print_new(console, audit, cause)
+    for each in audit.audited:
+        console.print(Text(f"\n{name_of(each)}: {report.state(each)}", "bold"), soft_wrap=True)
+        for rank, cause in enumerate(audit.causes_of(each.where), 1):
+            _print_cause(console, f"{rank:3}. ", cause, "bold red" * (cause.standing == "new"))
+    for each in audit.audited:
+        _print_findings(console, name_of(each), [f for f in audit.findings if f.where == each.where])
+    for note in report.notes:
+        console.print(note, soft_wrap=True)
+    style = "bold green" if report.code is Exit.PASSED else "bold red"
+    console.print(Text(f"\n{report.summary}", style), soft_wrap=True)

@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
 from dmagate.gate import Judgement
-from dmagate.reports import changes, choices, costs, groups, packet, story, wording
+from dmagate.reports import causes, changes, choices, costs, groups, packet, story, wording
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.prices import Prices
 
@@ -41,7 +41,7 @@ def _environment() -> Environment:
         text = (HERE / file).read_text()
         digest = b64encode(sha256(text.encode()).digest()).decode()
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
-    environment.globals |= {"changes": changes, "choices": choices, "costs": costs, "groups": groups}
+    environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs, "groups": groups}
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
     environment.filters["json"] = json.dumps
     return environment

@@ -23,16 +23,36 @@ enum { HELPER_COPIES = 1, HELPER_CLEARS, HELPER_SUMS };
 /* An instruction, or the call of a helper */
 typedef struct Site {
     uint64_t pc;
-    uint64_t saw_news; /* has been the first to read what the device wrote */
+    uint64_t saw_news;    /* has been the first to read what the device wrote */
+    uint64_t saw_data;    /* has read what the device wrote, first or not */
+    uint64_t saw_nothing; /* has read bytes that the device had not written */
+    uint64_t updates;     /* changes memory in place, and keeps no value */
 } Site;
 
-enum { DOUBLE_READ, POINTER_EXPOSED, POINTER_TRUSTED };
+enum { DOUBLE_READ, POINTER_EXPOSED, POINTER_TRUSTED, LOAN };
 
+/* Why the device could reach some bytes.  With no WAY_ bit, it could not. */
+enum {
+    WAY_INSIDE = 1,     /* they lie in a buffer that is mapped */
+    WAY_UNBOUNDED = 2,  /* on the page of one whose ends are not known */
+    WAY_BESIDE = 4,     /* on the page of one, and outside it */
+    WAY_LATE = 8,       /* the unmap has returned, and the IOTLB lags */
+    WAYS = 15,
+    IS_WRITABLE = 16,
+    IS_DATA = 32,       /* the device wrote them */
+    IS_SHARED_INFO = 64,
+    IS_AT_MAP = 128,    /* they were there when the page was mapped */
+    IS_AT_ONCE = 256,   /* just read elsewhere, with no call or return since */
+};
+
+/* A double read has the lender and flags of the earlier access. */
 typedef struct Event {
     uint16_t kind;
     uint16_t size;
     uint16_t site, earlier_site;
     uint64_t address; /* physical, in coherent memory; else zero */
+    uint32_t lender;  /* the site that mapped the page, or zero */
+    uint32_t flags;
     uint64_t count;
 } Event;
 
@@ -42,11 +62,14 @@ typedef struct Shared {
     uint64_t state;
     /* From the harness */
     uint64_t root, levels, domain;
-    Entries alloc, map;
+    Entries alloc, map, unmap;
+    Entries map_page, map_phys; /* those of map that say where a buffer ends */
     Ranges helpers;
+    Ranges builders;        /* functions that set up an skb_shared_info */
     /* To the harness */
     uint64_t overflowed;
     uint64_t accesses;      /* by the CPU, to memory in the device's reach */
+    uint64_t late_unmaps;   /* returned before their invalidation */
     uint64_t nr_sites, nr_events;
     Site sites[MAX_SITES];
     Event events[MAX_EVENTS];
@@ -55,13 +78,28 @@ typedef struct Shared {
 
 typedef struct Table Table;
 
+/* One page of a live mapping */
+typedef struct Loan {
+    uint64_t iova;
+    uint16_t first, end; /* the buffer's part of the page; 0, 0 if unknown */
+    uint16_t lender;
+    bool writable;
+} Loan;
+
+/* The last access to a byte, and how the device could reach it then */
+typedef struct Mark {
+    uint16_t site, lender, flags;
+} Mark;
+
 /* A physical page that the device or the IOMMU has had to do with */
 typedef struct Page {
     uint32_t readers, writers; /* mappings, live or not yet invalidated */
-    uint32_t live;
+    uint32_t live, late;
     bool coherent;
     Table *table;
-    uint16_t *marks;           /* who touched each byte last */
+    GArray *loans;
+    Loan last_ended;
+    Mark *marks;
 } Page;
 
 extern Shared *shared;
@@ -69,11 +107,15 @@ extern Page *pages[MAX_PAGES];
 
 /* audit.c */
 void audit_now_in_reach(uint64_t pfn, bool readable, bool writable);
+uint16_t audit_lent(const Loan *loan, uint64_t caller);
+void audit_unmap_returned(void);
 
 /* reach.c */
 void reach_start(void);
 void reach_table_written(Table *table, unsigned int offset, unsigned int size);
 void reach_invalidated(uint64_t first, uint64_t last);
+void reach_now_late(void);
+Mark reach_way_to(const Page *page, unsigned int offset, bool to_write);
 
 /* callers.c */
 void callers_start(void);
@@ -82,5 +124,6 @@ uint64_t callers_calls_so_far(void);
 uint64_t callers_of_helper(void);
 uint64_t callers_of_last_map(void);
 bool callers_allocating_coherent(void);
+uint64_t callers_lending(Loan *loan);
 
 #endif

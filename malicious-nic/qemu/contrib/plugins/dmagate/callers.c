@@ -14,23 +14,32 @@
 
 typedef struct Counters {
     uint64_t calls;
-    uint64_t allocating;
+    uint64_t open;
 } Counters;
 
+enum { CALL_ALLOC, CALL_MAP, CALL_UNMAP };
+
+/* A call of the DMA API that has not returned */
+typedef struct Call {
+    int kind;
+    uint64_t sp, caller;
+    /* What is left to map, counted from the start of the next page */
+    uint64_t first, end;
+} Call;
+
 static struct qemu_plugin_scoreboard *board;
-static struct qemu_plugin_register *rsp;
+static struct qemu_plugin_register *rsp, *rsi, *rdx, *rcx;
 static GByteArray *scratch;
-/* The stack pointer at each call of dma_alloc_attrs() that has not returned */
-static GArray *allocations;
+static GArray *open_calls;
 static uint64_t last_mapper;
 
 #define COUNTER(name) \
     qemu_plugin_scoreboard_u64_in_struct(board, Counters, name)
 
-static uint64_t stack_pointer(void)
+static uint64_t value_of(struct qemu_plugin_register *reg)
 {
     g_byte_array_set_size(scratch, 0);
-    qemu_plugin_read_register(rsp, scratch);
+    qemu_plugin_read_register(reg, scratch);
     return *(uint64_t *)scratch->data;
 }
 
@@ -40,41 +49,89 @@ static uint64_t word_at(uint64_t address)
            *(uint64_t *)scratch->data : 0;
 }
 
-static void entered_alloc(unsigned int cpu, void *unused)
+/* The outermost.  An interrupt, or another task, is on another stack. */
+static Call *open_call(int kind)
 {
-    uint64_t sp = stack_pointer();
+    for (unsigned int i = 0; i < open_calls->len; i++) {
+        Call *call = &g_array_index(open_calls, Call, i);
 
-    g_array_append_val(allocations, sp);
-    qemu_plugin_u64_set(COUNTER(allocating), cpu, allocations->len);
+        if (call->kind == kind && call->sp - value_of(rsp) < STACK_BYTES) {
+            return call;
+        }
+    }
+    return NULL;
+}
+
+static void enter(unsigned int cpu, Call call)
+{
+    call.sp = value_of(rsp);
+    call.caller = word_at(call.sp) - 1;
+    g_array_append_val(open_calls, call);
+    qemu_plugin_u64_set(COUNTER(open), cpu, open_calls->len);
+}
+
+static void entered(unsigned int cpu, void *kind)
+{
+    enter(cpu, (Call) { (uintptr_t)kind });
+}
+
+static void entered_map(unsigned int cpu, void *pc)
+{
+    Call call = { CALL_MAP };
+
+    if (entries_have(shared->map_page, (uintptr_t)pc)) {
+        call.first = value_of(rdx) % PAGE_BYTES;
+        call.end = call.first + value_of(rcx);
+    } else if (entries_have(shared->map_phys, (uintptr_t)pc)) {
+        call.first = value_of(rsi) % PAGE_BYTES;
+        call.end = call.first + value_of(rdx);
+    }
+    enter(cpu, call);
+    last_mapper = word_at(value_of(rsp)) - 1;
 }
 
 static void returning(unsigned int cpu, void *unused)
 {
-    uint64_t sp = stack_pointer();
+    uint64_t sp = value_of(rsp);
+    bool unmapped = false, unmapping = false;
 
-    for (unsigned int i = allocations->len; i--;) {
-        if (g_array_index(allocations, uint64_t, i) == sp) {
-            g_array_remove_index_fast(allocations, i);
+    for (unsigned int i = open_calls->len; i--;) {
+        Call *call = &g_array_index(open_calls, Call, i);
+
+        if (call->sp == sp) {
+            unmapped |= call->kind == CALL_UNMAP;
+            g_array_remove_index(open_calls, i);
+        } else {
+            unmapping |= call->kind == CALL_UNMAP;
         }
     }
-    qemu_plugin_u64_set(COUNTER(allocating), cpu, allocations->len);
+    qemu_plugin_u64_set(COUNTER(open), cpu, open_calls->len);
+    if (unmapped && !unmapping) {
+        audit_unmap_returned();
+    }
 }
 
-/* An interrupt, or another task, is on another stack. */
 bool callers_allocating_coherent(void)
 {
-    for (unsigned int i = 0; i < allocations->len; i++) {
-        if (g_array_index(allocations, uint64_t, i) - stack_pointer() <
-            STACK_BYTES) {
-            return true;
-        }
-    }
-    return false;
+    return open_call(CALL_ALLOC);
 }
 
-static void entered_map(unsigned int cpu, void *unused)
+/*
+ * Fill in the buffer's part of the page that is being mapped, and return who
+ * asked for that.  Linux maps a buffer's pages in order.
+ */
+uint64_t callers_lending(Loan *loan)
 {
-    last_mapper = word_at(stack_pointer()) - 1;
+    Call *call = open_call(CALL_MAP);
+
+    if (!call) {
+        return 0;
+    }
+    loan->first = call->first;
+    loan->end = MIN(call->end, PAGE_BYTES);
+    call->first = 0;
+    call->end -= loan->end;
+    return call->caller;
 }
 
 uint64_t callers_of_last_map(void)
@@ -90,7 +147,7 @@ uint64_t callers_calls_so_far(void)
 /* A helper calls nothing, so its return address is high on the stack. */
 uint64_t callers_of_helper(void)
 {
-    uint64_t sp = stack_pointer();
+    uint64_t sp = value_of(rsp);
 
     for (int i = 0; i <= SAVED_REGISTERS; i++) {
         uint64_t address = word_at(sp + 8 * i);
@@ -108,17 +165,21 @@ void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode)
     uint64_t pc = qemu_plugin_insn_vaddr(insn);
 
     if (entries_have(shared->alloc, pc)) {
-        qemu_plugin_register_vcpu_insn_exec_cb(insn, entered_alloc,
-                                               QEMU_PLUGIN_CB_R_REGS, NULL);
+        qemu_plugin_register_vcpu_insn_exec_cb(
+            insn, entered, QEMU_PLUGIN_CB_R_REGS, (void *)CALL_ALLOC);
+    }
+    if (entries_have(shared->unmap, pc)) {
+        qemu_plugin_register_vcpu_insn_exec_cb(
+            insn, entered, QEMU_PLUGIN_CB_R_REGS, (void *)CALL_UNMAP);
     }
     if (entries_have(shared->map, pc)) {
-        qemu_plugin_register_vcpu_insn_exec_cb(insn, entered_map,
-                                               QEMU_PLUGIN_CB_R_REGS, NULL);
+        qemu_plugin_register_vcpu_insn_exec_cb(
+            insn, entered_map, QEMU_PLUGIN_CB_R_REGS, (void *)pc);
     }
     if (opcode == OPCODE_RET) {
         qemu_plugin_register_vcpu_insn_exec_cond_cb(
             insn, returning, QEMU_PLUGIN_CB_R_REGS, QEMU_PLUGIN_COND_NE,
-            COUNTER(allocating), 0, NULL);
+            COUNTER(open), 0, NULL);
     }
     /* A helper may also be reached by a jump, but then one has returned. */
     if (opcode == OPCODE_CALL || opcode == OPCODE_RET) {
@@ -137,9 +198,15 @@ void callers_start(void)
 
         if (g_str_equal(found->name, "rsp")) {
             rsp = found->handle;
+        } else if (g_str_equal(found->name, "rsi")) {
+            rsi = found->handle;
+        } else if (g_str_equal(found->name, "rdx")) {
+            rdx = found->handle;
+        } else if (g_str_equal(found->name, "rcx")) {
+            rcx = found->handle;
         }
     }
     board = qemu_plugin_scoreboard_new(sizeof(Counters));
     scratch = g_byte_array_new();
-    allocations = g_array_new(false, false, sizeof(uint64_t));
+    open_calls = g_array_new(false, false, sizeof(Call));
 }

@@ -24,6 +24,7 @@ struct Table {
 
 typedef struct Mapping {
     uint64_t iova, size, pte;
+    bool late;
 } Mapping;
 
 static GArray *stale;
@@ -41,6 +42,88 @@ static Page *page_at(uint64_t pfn)
         pages[pfn] = g_new0(Page, 1);
     }
     return pages[pfn];
+}
+
+static void begin_loan(Page *page, uint64_t iova, bool writable)
+{
+    Loan loan = { .iova = iova, .writable = writable };
+    uint64_t caller = callers_lending(&loan);
+
+    loan.lender = audit_lent(&loan, caller);
+    if (!page->loans) {
+        page->loans = g_array_new(false, false, sizeof(Loan));
+    }
+    g_array_append_val(page->loans, loan);
+}
+
+static void end_loan(Page *page, uint64_t iova)
+{
+    for (unsigned int i = page->loans->len; i--;) {
+        if (g_array_index(page->loans, Loan, i).iova == iova) {
+            page->last_ended = g_array_index(page->loans, Loan, i);
+            g_array_remove_index(page->loans, i);
+        }
+    }
+}
+
+static Mark way_by(const Loan *loan, uint16_t way)
+{
+    return (Mark) { .lender = loan->lender,
+                    .flags = way | (loan->writable ? IS_WRITABLE : 0) };
+}
+
+/* Of several ways the most direct, which would remain without the others */
+Mark reach_way_to(const Page *page, unsigned int offset, bool to_write)
+{
+    Mark way = { };
+
+    if (!(to_write ? page->writers : page->readers)) {
+        return way;
+    }
+    for (unsigned int i = 0; page->loans && i < page->loans->len; i++) {
+        const Loan *loan = &g_array_index(page->loans, Loan, i);
+
+        if (to_write && !loan->writable) {
+            continue;
+        }
+        if (loan->first <= offset && offset < loan->end) {
+            return way_by(loan, WAY_INSIDE);
+        }
+        if (!loan->end) {
+            way = way_by(loan, WAY_UNBOUNDED);
+        } else if (!(way.flags & WAY_UNBOUNDED)) {
+            way = way_by(loan, WAY_BESIDE);
+        }
+    }
+    if (way.flags) {
+        return way;
+    }
+    /* If it is not late, an unmap is under way. */
+    return page->late ? (Mark) { .flags = WAY_LATE } :
+                        way_by(&page->last_ended, WAY_BESIDE);
+}
+
+static void count_late(const Mapping *mapping, int late)
+{
+    uint64_t first = (mapping->pte & PTE_ADDRESS) >> PAGE_SHIFT;
+
+    for (uint64_t i = 0; i < mapping->size >> PAGE_SHIFT; i++) {
+        page_at(first + i)->late += late;
+    }
+}
+
+/* No unmap is under way, so what is stale now has outlived its own. */
+void reach_now_late(void)
+{
+    for (unsigned int i = 0; i < stale->len; i++) {
+        Mapping *mapping = &g_array_index(stale, Mapping, i);
+
+        if (!mapping->late) {
+            mapping->late = true;
+            count_late(mapping, 1);
+            shared->late_unmaps++;
+        }
+    }
 }
 
 static void count_mapping(const Mapping *mapping, int usable, int live)
@@ -61,6 +144,12 @@ static void count_mapping(const Mapping *mapping, int usable, int live)
         page->live += live;
         if (pfn >= MAX_PAGES) {
             continue;
+        }
+        if (live > 0) {
+            begin_loan(page, mapping->iova + i * PAGE_BYTES,
+                       mapping->pte & PTE_WRITE);
+        } else if (live < 0) {
+            end_loan(page, mapping->iova + i * PAGE_BYTES);
         }
         shared->reach[pfn] = (page->readers ? REACH_READ : 0) |
                              (page->writers ? REACH_WRITE : 0) |
@@ -156,6 +245,7 @@ void reach_invalidated(uint64_t first, uint64_t last)
 
         if (mapping->iova <= last && first < mapping->iova + mapping->size) {
             count_mapping(mapping, -1, 0);
+            count_late(mapping, -mapping->late);
             g_array_remove_index_fast(stale, i);
         }
     }

@@ -1,0 +1,79 @@
+"""What every report says of an audit and its causes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dmagate.audit.baseline import gone
+from dmagate.audit.model import Audit, Audited, Cause
+from dmagate.gate import Exit
+from dmagate.reports.wording import plain
+
+MAX_NAMED = 4  # functions, and lines of each
+OUTCOMES = {
+    Exit.PASSED: "The audit passed",
+    Exit.FAILED: "The audit failed",
+    Exit.CANNOT_JUDGE: "The audit cannot be judged",
+    Exit.NOTHING_APPLIES: "No audit applies",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def named(functions: Sequence[str], lines: Mapping[str, Sequence[str]], most: int = MAX_NAMED) -> str:
+    def one(function: str) -> str:
+        places = lines.get(function, [])[: MAX_NAMED if len(functions) == 1 else 1]
+        return function + f" ({', '.join(places)})" * bool(places)
+
+    return ", ".join(map(one, functions[:most])) + f" and {len(functions) - most} more" * (len(functions) > most)
+
+
+def facts(cause: Cause) -> list[tuple[str, str]]:
+    """A new cause first names the functions that make it so."""
+    functions = sorted(cause.functions, key=lambda function: f" in {function}" not in cause.why)
+    kinds = f"{', '.join(cause.kinds)} in {cause.memory} memory"
+    found = [
+        (cause.standing or "", cause.why),
+        ("seen", f"{counted(cause.findings, 'finding')}, {counted(cause.count, 'time')}: {kinds}"),
+        ("in", named(functions, cause.lines)),
+        ("through", "; ".join(cause.places) * cause.broad),
+        ("fix", cause.fix),
+    ]
+    return [(name, text) for name, text in found if text]
+
+
+def describe(cause: Cause) -> list[str]:
+    return [plain(line) for line in (cause.title, *(f"{name}: {text}" for name, text in facts(cause)))]
+
+
+def name_of(each: Audited | Cause) -> str:
+    return plain(f"{each.protection}, {each.device}")
+
+
+@dataclass(frozen=True)
+class Report:
+    audit: Audit
+    baseline: Audit | None
+    code: Exit
+    remarks: Sequence[str] = ()
+
+    def state(self, each: Audited) -> str:
+        if each.outcome != "done":
+            return plain(f"{each.outcome}: {each.reason}")
+        reach = f"; {each.reach.readable} pages readable, {each.reach.writable} writable" if each.reach else ""
+        return counted(len(self.audit.causes_of(each.where)), "cause") + reach
+
+    @property
+    def notes(self) -> list[str]:
+        fixed = gone(self.audit, self.baseline) if self.baseline else []
+        return [*(plain(f"Gone: {name_of(each)}: {each.title}") for each in fixed), *map(plain, self.remarks)]
+
+    @property
+    def summary(self) -> str:
+        audit = self.audit
+        found = f"{counted(len(audit.causes or ()), 'cause')} of {counted(len(audit.findings), 'finding')}"
+        if not self.baseline:
+            return f"{OUTCOMES[self.code]}: {found}, which are advisory without --baseline."
+        advisory = len(audit.having("advisory"))
+        return f"{OUTCOMES[self.code]}: {found}, {len(audit.having('new'))} new{f', {advisory} advisory' * bool(advisory)}."

@@ -296,7 +296,7 @@ def test_a_guests_names_stay_text(tmp_path, capsys):
         files.refresh_page(tmp_path)
         return (tmp_path / files.PAGE).read_text()
 
-    assert tags_of(page(HOSTILE)) == tags_of(page("x"))
+    assert tags_of(page(HOSTILE)) == tags_of(page("0"))
     hostile, harmless = failed(f"nic_{HOSTILE}", HOSTILE), failed()
     assert len(ElementTree.fromstring(audit_ci.junit(hostile))[0]) == len(harmless.audit.causes) + 2
     for render in (audit_ci.tap, audit_ci.markdown):

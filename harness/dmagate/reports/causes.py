@@ -75,5 +75,5 @@ class Report:
         found = f"{counted(len(audit.causes or ()), 'cause')} of {counted(len(audit.findings), 'finding')}"
         if not self.baseline:
             return f"{OUTCOMES[self.code]}: {found}, which are advisory without --baseline."
-        advisory = len(audit.having("advisory"))
-        return f"{OUTCOMES[self.code]}: {found}, {len(audit.having('new'))} new{f', {advisory} advisory' * bool(advisory)}."
+        new, advisory = len(audit.having("new")), len(audit.having("advisory"))
+        return f"{OUTCOMES[self.code]}: {found}, {new} new{f', {advisory} advisory' * bool(advisory)}."

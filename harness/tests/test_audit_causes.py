@@ -170,6 +170,16 @@ def test_a_protection_that_claims_a_weakness_is_held_to_each_function():
         assert changes(found, each) == {"still-mapped:nic_refill": "new", "shared-page:nic_refill:writable": "new"}
 
 
+def test_a_cause_that_has_grown_names_the_new_function_first(capsys):
+    old = [saw(f"f{number}", Flag.UNBOUNDED | Flag.DATA, count=9) for number in range(6)]
+    found = audit_of(*old, saw("culprit", Flag.UNBOUNDED | Flag.DATA), protection="damn")
+    compare(found, baseline := audit_of(*old, protection="damn"))
+    terminal.show(Report(found, baseline, Exit.FAILED))
+    news = capsys.readouterr().out.partition("\n\n")[0]
+    assert "in: culprit, f0" in news
+    assert news.count("a new double-read") == news.count("a new double-read in streaming memory, in culprit") == 1
+
+
 def test_a_fixed_cause_is_gone_and_is_new_if_it_returns():
     fixed = [each for each in STOCK if not each.has(Flag.SHARED_INFO)]
     assert [each.id for each in gone(audit_of(*fixed), audit_of(*STOCK))] == ["shared-info"]
@@ -288,6 +298,15 @@ def test_every_report_starts_with_the_new_cause_and_its_line(tmp_path, capsys):
 def test_ci_is_green_only_if_the_exit_code_is(code):
     report = Report(audit_of(*STOCK), None, code)
     assert ("not ok" in audit_ci.tap(report)) == ("<error" in audit_ci.junit(report)) == (code is not Exit.PASSED)
+
+
+def test_the_terminal_leaves_a_crowd_of_bystanders_to_the_page(capsys):
+    crowd = [saw(f"f{number}", LATE_DATA, after="bystander") for number in range(40)]
+    terminal.show(Report(audit_of(*crowd, ring("nic_poll", after="nic_refill")), None, Exit.PASSED))
+    shown = capsys.readouterr().out
+    assert "41 findings; report.html has the 40" in shown
+    assert "nic_poll, after nic_refill" in shown
+    assert "bystander" not in shown
 
 
 def test_a_guests_names_stay_text(tmp_path, capsys):

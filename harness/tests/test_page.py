@@ -38,7 +38,10 @@ def folder(tmp_path_factory):
         where | {"kind": "double-read", "functions": ["other", "earlier"]},
         where | {"kind": "pointer-exposed", "functions": ["twice"]},
     ]
-    results.save_as(Audit(format=1, findings=found), folder / "audit.json")
+    cause = where | {"id": "late-unmap", "title": "it stays writable", "fix": "Unmap it.", "findings": 3}
+    cause |= {"kinds": ["double-read"], "functions": ["twice", "other"], "standing": "new", "why": "it was not there"}
+    audited = [{"protection": "strict", "device": "e1000e", "outcome": "done"}]
+    results.save_as(Audit(format=1, audited=audited, causes=[cause], findings=found), folder / "audit.json")
     files.write_all(against(new, old), folder)
     return folder
 

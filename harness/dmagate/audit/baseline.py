@@ -1,32 +1,37 @@
 """Compares an audit's causes with those of an earlier one."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dmagate.audit.blame import PROBE
 from dmagate.audit.model import Audit, Cause, Finding, Places, Standing
 
-Verdict = tuple[Standing, str]
-KNOWN: Verdict = "known", ""
-ABSENT: Verdict = "new", "the baseline does not have it"
+
+class Verdict(NamedTuple):
+    standing: Standing
+    why: str = ""
+    added: Sequence[str] = ()
 
 
-def _growth(cause: Cause, before: Places) -> list[str]:
-    return [
-        f"{place} at {count} instructions, where the baseline has {before[place]}"
-        if place in before
-        else f"{place}, which the baseline does not have"
-        for place, count in cause.places.items()
-        if count > before.get(place, 0)
-    ]
+KNOWN = Verdict("known")
+ABSENT = Verdict("new", "the baseline does not have it")
 
 
 def _against_causes(cause: Cause, causes: Sequence[Cause], possible: Places | None) -> Verdict:
     same = next((each for each in causes if each.id == cause.id), None)
     if not same and possible is None:
         return ABSENT
-    if grown := _growth(cause, (possible or {}) | (same.places if same else {})):
-        return "new", f"it now has {'; '.join(grown)}"
-    return KNOWN if same else ("known", "the baseline saw what allows it, and by chance no finding")
+    before = (possible or {}) | (same.places if same else {})
+    if grown := [place for place, count in cause.places.items() if count > before.get(place, 0)]:
+        told = (
+            f"{place} at {cause.places[place]} instructions, where the baseline has {before[place]}"
+            if place in before
+            else f"{place}, which the baseline does not have"
+            for place in grown
+        )
+        added = [function for function in cause.functions if any(each.endswith(f" in {function}") for each in grown)]
+        return Verdict("new", f"it now has {'; '.join(told)}", added)
+    return KNOWN if same else Verdict("known", "the baseline saw what allows it, and by chance no finding")
 
 
 def _against_findings(cause: Cause, own: Sequence[Finding], before: Sequence[Finding]) -> Verdict:
@@ -37,12 +42,13 @@ def _against_findings(cause: Cause, own: Sequence[Finding], before: Sequence[Fin
         if len(unknown) < len(own):
             return KNOWN
         if any(each.memory == "streaming" for each in before):
-            return "advisory", "it comes and goes, and a baseline without causes cannot tell if it is new"
+            return Verdict("advisory", "it comes and goes, and a baseline without causes cannot tell if it is new")
         return ABSENT
     if unpolled := [each for each in unknown if not each.polled]:
-        return "new", f"the baseline has no {unpolled[0].kind} in {unpolled[0].functions[0]}"
+        added = list(dict.fromkeys(each.functions[0] for each in unpolled))
+        return Verdict("new", f"the baseline has no {unpolled[0].kind} in {added[0]}", added)
     if unknown:
-        return "advisory", "the baseline's rule for polling hid it"
+        return Verdict("advisory", "the baseline's rule for polling hid it")
     # A driver may be at fault for the first of two reads, and the finding bears the name of the second.
     named = {name for each in before if each.memory == cause.memory for name in each.functions}
     return KNOWN if named.issuperset(cause.functions) else ABSENT
@@ -61,7 +67,7 @@ def compare(audit: Audit, baseline: Audit) -> None:
         else:
             allowed = possible.get(cause.where, {}).get(cause.id)
             verdict = _against_causes(cause, baseline.causes_of(cause.where), allowed)
-        cause.standing, cause.why = verdict
+        cause.standing, cause.why, cause.added = verdict.standing, verdict.why, list(verdict.added)
 
 
 def gone(audit: Audit, baseline: Audit) -> list[Cause]:

@@ -56,6 +56,7 @@ class Cause(OfAudit):
     )
     standing: Standing | None = Field(default=None, description="Against the baseline, if there was one.")
     why: str = Field(default="", description="It has that standing.")
+    added: list[str] = Field(default=[], description="If the baseline has the cause: the functions that make it new.")
 
 
 class Reach(Model):

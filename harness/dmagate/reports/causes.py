@@ -21,9 +21,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def named(functions: Sequence[str], lines: Mapping[str, Sequence[str]], most: int = MAX_NAMED) -> str:
+def named(functions: Sequence[str], lines: Mapping[str, Sequence[str]], most: int, most_lines: int = 1) -> str:
     def one(function: str) -> str:
-        places = lines.get(function, [])[: MAX_NAMED if len(functions) == 1 else 1]
+        places = lines.get(function, [])[:most_lines]
         return function + f" ({', '.join(places)})" * bool(places)
 
     return ", ".join(map(one, functions[:most])) + f" and {len(functions) - most} more" * (len(functions) > most)
@@ -31,12 +31,12 @@ def named(functions: Sequence[str], lines: Mapping[str, Sequence[str]], most: in
 
 def facts(cause: Cause) -> list[tuple[str, str]]:
     """A new cause first names the functions that make it so."""
-    functions = sorted(cause.functions, key=lambda function: f" in {function}" not in cause.why)
+    functions = sorted(cause.functions, key=lambda function: function not in cause.added)
     kinds = f"{', '.join(cause.kinds)} in {cause.memory} memory"
     found = [
         (cause.standing or "", cause.why),
         ("seen", f"{counted(cause.findings, 'finding')}, {counted(cause.count, 'time')}: {kinds}"),
-        ("in", named(functions, cause.lines)),
+        ("in", named(functions, cause.lines, MAX_NAMED, 1 if cause.broad else MAX_NAMED)),
         ("through", "; ".join(cause.places) * cause.broad),
         ("fix", cause.fix),
     ]

@@ -1,12 +1,10 @@
 """An audit, for the terminal: what is new, then each audit's causes, then their findings."""
 
-from collections.abc import Sequence
-
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dmagate.audit.model import Audit, Cause, Finding
+from dmagate.audit.model import Audit, Audited, Cause, Finding
 from dmagate.gate import Exit
 from dmagate.reports import terminal
 from dmagate.reports.causes import Report, counted, describe, name_of, named
@@ -19,7 +17,7 @@ MAX_LISTED = 30  # findings of one audit; more would push its causes off the scr
 def _place(finding: Finding) -> str:
     function, *earlier = finding.functions
     after = f", after {named(earlier, finding.lines, MAX_EARLIER)}" if earlier else ""
-    return plain(named([function], finding.lines) + after)
+    return plain(named([function], finding.lines, 1) + after)
 
 
 def _print_cause(console: Console, lead: str, cause: Cause, style: str = "") -> None:
@@ -32,18 +30,24 @@ def _print_cause(console: Console, lead: str, cause: Cause, style: str = "") -> 
 def _print_new(console: Console, audit: Audit, cause: Cause) -> None:
     _print_cause(console, f"{name_of(cause)}: a new cause: ", cause, "bold red")
     if not cause.broad:
-        for finding in audit.findings_of(cause)[:MAX_LISTED]:
+        new = [each for each in audit.findings_of(cause) if not cause.added or {*cause.added} & {*each.functions}]
+        for finding in new[:MAX_LISTED]:
             what = f"a new {finding.kind} in {finding.memory} memory"
             console.print(f"      {what}, in {_place(finding)}", soft_wrap=True)
 
 
-def _print_findings(console: Console, name: str, findings: Sequence[Finding]) -> None:
-    if len(findings) > MAX_LISTED:
-        console.print(f"\n{name}: report.html lists the {counted(len(findings), 'finding')}.", soft_wrap=True)
-    elif findings:
-        console.print(Text(f"\n{name}: {counted(len(findings), 'finding')}", "bold"), soft_wrap=True)
+def _print_findings(console: Console, audit: Audit, audited: Audited) -> None:
+    """Where there are many, those that only meet a broad cause are left to the page."""
+    listed = every = [each for each in audit.findings if each.where == audited.where]
+    if len(every) > MAX_LISTED:
+        narrow = {cause.id for cause in audit.causes_of(audited.where) if not cause.broad}
+        listed = [each for each in every if narrow & {*each.causes}]
+    if every:
+        rest = f"; report.html has the {len(every) - len(listed)} that are not listed" * (listed != every)
+        console.print(Text(f"\n{name_of(audited)}: {counted(len(every), 'finding')}{rest}", "bold"), soft_wrap=True)
+    if listed:
         table = Table("kind", "memory", "count", "function", box=None, pad_edge=False)
-        for finding in findings:
+        for finding in listed:
             table.add_row(finding.kind, finding.memory, str(finding.count), Text(_place(finding)))
         terminal.print_table(console, table)
 
@@ -57,7 +61,7 @@ def show(report: Report) -> None:
         for rank, cause in enumerate(audit.causes_of(each.where), 1):
             _print_cause(console, f"{rank:3}. ", cause, "bold red" * (cause.standing == "new"))
     for each in audit.audited:
-        _print_findings(console, name_of(each), [f for f in audit.findings if f.where == each.where])
+        _print_findings(console, audit, each)
     for note in report.notes:
         console.print(note, soft_wrap=True)
     style = "bold green" if report.code is Exit.PASSED else "bold red"

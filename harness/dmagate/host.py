@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dmagate import cgroup, progress
+from dmagate import cgroup, paths, progress
 from dmagate.errors import SetupError
 
 # The Debian package of each program that dmagate calls.
@@ -53,7 +53,8 @@ def search_path() -> str:
 
 
 def tool(name: str) -> str:
-    if path := shutil.which(name, path=search_path()):
+    """The wheel's own copy, if it has one."""
+    if path := shutil.which(name, path=os.pathsep.join([str(paths.BUILT / "bin"), search_path()])):
         return path
     raise SetupError(f"{name} is not installed (Debian package: {PACKAGES.get(name, name)})")
 

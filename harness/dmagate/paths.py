@@ -1,9 +1,10 @@
-"""Where dmagate's own sources are, in a checkout or in an installed wheel."""
+"""Where dmagate's own files are, in a checkout or in an installed wheel."""
 
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 ROOT = PACKAGE / "_data" if (PACKAGE / "_data").is_dir() else PACKAGE.parents[1]
+BUILT = PACKAGE / "_built"  # only in the wheel from `make dist`
 
 ATTACKS = ROOT / "attacks"
 GUEST_KERNEL = ROOT / "guest-kernel"

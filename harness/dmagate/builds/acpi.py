@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from dmagate import cache, host, paths
+from dmagate.builds import prebuilt
 
 SOURCE = paths.GUEST_KERNEL / "config/external-port.asl"
 
 
 def external_port() -> Path:
-    folder = cache.entry("acpi", cache.key(SOURCE), lambda to: host.output(["iasl", "-pssdt", SOURCE], cwd=to))
-    return folder / "ssdt.aml"
+    def make(folder: Path) -> None:
+        host.output(["iasl", "-pssdt", SOURCE], cwd=folder)
+
+    return (prebuilt.part("acpi") or cache.entry("acpi", cache.key(SOURCE), make)) / "ssdt.aml"

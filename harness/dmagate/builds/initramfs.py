@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dmagate import cache, host, paths
+from dmagate.builds import prebuilt
 from dmagate.errors import SetupError
 
 AGENT = paths.GUEST_KERNEL / "agent/agent.c"
 PROGRAMS = ("busybox", "nft", "xtables-nft-multi")
+ARCHIVE = "root.cpio"
 
 
 def with_libraries(program: Path, root: Path = Path("/")) -> dict[str, Path]:
@@ -29,21 +31,16 @@ def with_libraries(program: Path, root: Path = Path("/")) -> dict[str, Path]:
     }
 
 
-def _pack(files: Mapping[str, Path], archive: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=archive.parent) as name:
-        root = Path(name)
-        for folder in ("bin", "dev", "proc", "sys"):
-            (root / folder).mkdir()
-        for inside, source in files.items():
-            (root / inside).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, root / inside)
-        for applet in host.output(["busybox", "--list"]).split():
-            if not (root / "bin" / applet).exists():
-                (root / "bin" / applet).symlink_to("busybox")
-        host.output(["gcc", "-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", "-o", root / "init", AGENT])
-        listing = "\0".join(sorted(str(path.relative_to(root)) for path in root.rglob("*"))).encode()
-        pack = ["cpio", "--create", "--null", "--format=newc", "--owner=0:0", "--reproducible", "--force-local"]
-        host.output([*pack, "-O", archive], cwd=root, stdin=listing)
+def _lay_out(files: Mapping[str, Path], root: Path) -> None:
+    for inside, source in files.items():
+        (root / inside).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / inside)
+
+
+def pack(root: Path, archive: Path) -> None:
+    listing = "\0".join(sorted(str(path.relative_to(root)) for path in root.rglob("*"))).encode()
+    command = ["cpio", "--create", "--null", "--format=newc", "--owner=0:0", "--reproducible", "--force-local"]
+    host.output([*command, "-O", archive], cwd=root, stdin=listing)
 
 
 def _iptables_extensions(files: Mapping[str, Path]) -> dict[str, Path]:
@@ -53,11 +50,47 @@ def _iptables_extensions(files: Mapping[str, Path]) -> dict[str, Path]:
     return {str(path.relative_to("/")): path for path in extensions}
 
 
+def base_files() -> dict[str, Path]:
+    """The host's files that every guest has, by their paths there."""
+    files: dict[str, Path] = {}
+    for program in PROGRAMS:
+        files |= with_libraries(Path(host.tool(program)))
+    return files | _iptables_extensions(files)
+
+
+def lay_out_base(files: Mapping[str, Path], root: Path) -> None:
+    for folder in ("bin", "dev", "proc", "sys"):
+        (root / folder).mkdir()
+    _lay_out(files, root)
+    for applet in host.output(["busybox", "--list"]).split():
+        if not (root / "bin" / applet).exists():
+            (root / "bin" / applet).symlink_to("busybox")
+    host.output(["gcc", "-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", "-o", root / "init", AGENT])
+
+
+def _base() -> Path:
+    if built := prebuilt.part("initramfs"):
+        return built / ARCHIVE
+    files = base_files()
+
+    def make(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as root:
+            lay_out_base(files, Path(root))
+            pack(Path(root), folder / ARCHIVE)
+
+    return cache.entry("initramfs", cache.key("base", AGENT, *files, *files.values()), make) / ARCHIVE
+
+
 def build(given: Mapping[str, Path], more_programs: Sequence[str | Path] = ()) -> Path:
     """`given` has files by their paths in the guest, such as a kernel's modules."""
-    files = dict(given)
-    for program in (*PROGRAMS, *more_programs):
+    base, files = _base(), dict(given)
+    for program in more_programs:
         files |= with_libraries(Path(host.tool(str(program))))
-    files |= _iptables_extensions(files)
-    name = cache.key(AGENT, *files, *files.values())
-    return cache.entry("initramfs", name, lambda folder: _pack(files, folder / "root.cpio")) / "root.cpio"
+
+    def make(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as root:
+            _lay_out(files, Path(root))
+            pack(Path(root), archive := folder / ARCHIVE)
+        archive.write_bytes(base.read_bytes() + archive.read_bytes())  # the kernel unpacks one after the other
+
+    return cache.entry("initramfs", cache.key(base, *files, *files.values()), make) / ARCHIVE

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dmagate import cache, host, paths
-from dmagate.builds import canary
+from dmagate.builds import canary, prebuilt
 from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.sources import origin
@@ -50,6 +50,8 @@ def build(*, patches: Sequence[Path] = (), flavour: str | None = None) -> Path:
 
     `patches` go on top of the project's own. `flavour` names more fragments in guest-kernel/config, joined by +.
     """
+    if not patches and not flavour and (built := prebuilt.part("linux", "linux")):
+        return built
     source = origin.find("linux")
     changes = replace(CHANGES["linux"], extra_patches=tuple(patches))
     fragments = [TESTABLE, CONFIGS / "reference.config"]

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from dmagate import cache, paths
+from dmagate.builds import prebuilt
 from dmagate.builds.tree import BuildTree, build_tree
 from dmagate.errors import SetupError
 from dmagate.sources import origin
@@ -29,6 +30,8 @@ def _lay_out(building: BuildTree, project: Path) -> None:
 
 
 def build(*, sanitized: bool = False) -> Path:
+    if not sanitized and (built := prebuilt.part("nic", "qemu")):
+        return built / PROGRAM
     source, flavour = origin.find("qemu"), "nic-sanitized" if sanitized else "nic"
 
     def make(folder: Path) -> None:

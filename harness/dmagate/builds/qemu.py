@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from dmagate import cache, host
+from dmagate.builds import prebuilt
 from dmagate.builds.tree import build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.sources import origin
@@ -42,6 +43,8 @@ def _firmware(name: str, tree: Path) -> Path:
 
 def build() -> Path:
     """Return the program. Its firmware and plugins lie beside it."""
+    if built := prebuilt.part("qemu", "qemu"):
+        return built / PROGRAM
     source, changes = origin.find("qemu"), CHANGES["qemu"]
 
     def make(folder: Path) -> None:

@@ -46,13 +46,18 @@ class BuildTree:
         host.logged(title, command, cwd=self.objects, log=log, env=environment(self.tree.parent))
 
 
+def unpacked(source: Source) -> Path:
+    """The tree, with whatever changes its last build laid over it."""
+    return cache.entry(f"work/{source.project}-{source.key}", "tree", source.unpack)
+
+
 @contextmanager
 def build_tree(source: Source, changes: Changes, flavour: str = "objects") -> Iterator[BuildTree]:
     if set(str(cache.root())) & set(" \t\n:$#'\""):
         raise SetupError(f"make cannot build under {cache.root()}. Set DMAGATE_CACHE to a plainer path.")
     folder = cache.root() / "work" / f"{source.project}-{source.key}"
     with cache.locked(folder):
-        tree = cache.entry(f"work/{folder.name}", "tree", source.unpack)
+        tree = unpacked(source)
         changes.apply(tree, folder / "originals")
         (folder / flavour).mkdir(exist_ok=True)
         yield BuildTree(tree, folder / flavour)

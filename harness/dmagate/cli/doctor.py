@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Option
 
 from dmagate import cache, host
-from dmagate.builds import linux, qemu
+from dmagate.builds import linux, prebuilt, qemu
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.cli import common, defining, options
@@ -52,7 +52,11 @@ def _host() -> Iterator[Check]:
             yield Check(f"the firmware {name}", f"apt install {package}, unless QEMU's source is upstream's", False)
     if not shutil.which("pahole", path=host.search_path()):
         yield Check("pahole", "apt install pahole, to have struct layouts read from a kernel's BTF or DWARF", False)
-    yield from (Check(name, f"apt install {package}") for name, package in missing.items())
+    if missing and prebuilt.part("qemu", "qemu") and prebuilt.part("linux", "linux"):
+        packages = " ".join(sorted(set(missing.values())))
+        yield Check("the tools for building", f"apt install {packages}, to build what the wheel does not hold", False)
+    else:
+        yield from (Check(name, f"apt install {package}") for name, package in missing.items())
     if not missing:
         yield Check("the host's programs and libraries")
     try:

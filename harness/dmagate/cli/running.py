@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from dmagate import cache, host, progress, results, terms, waivers
-from dmagate.builds import nic
+from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
 from dmagate.cell.dispatch import Workers, gateway
 from dmagate.cell.plan import CellKey
@@ -140,7 +140,11 @@ def run(
         seed=seed,
         accel=setup.accel,
         qemu=probe.qemu_version(setup.qemu),
-        sources={name: str(origin.find(name)) for name, own in (("qemu", own_qemu), ("linux", kernel)) if not own},
+        sources={
+            name: prebuilt.source_of(file) or str(origin.find(name))
+            for name, own, file in (("qemu", own_qemu, setup.qemu), ("linux", kernel, setup.kernel.image))
+            if not own
+        },
         kernel=common.identify(setup.kernel),
         plan=_plan(keys, scenarios, setup.kernel).model_copy(update=asked),
         shard=number,

@@ -1,12 +1,14 @@
 """Unpacks a kernel package (.deb, .rpm or tar) that nobody has vouched for."""
 
 import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from dmagate.builds import prebuilt
 from dmagate.errors import SetupError, UsageError
 
 MAX_BYTES = 8 << 30
@@ -34,6 +36,8 @@ class _Payload:
 
 def load_library() -> Any:
     """The binding fails on import if the system lacks the library, which only packages need."""
+    if folder := prebuilt.part("libarchive"):
+        os.environ["LIBARCHIVE"] = str(folder / "libarchive.so")
     try:
         return import_module("libarchive")
     except (OSError, AttributeError, TypeError) as error:

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow mutants lint bench-speed baseline docs setup packages test-packages
+.PHONY: run test test-slow mutants lint bench-speed baseline docs dist setup packages test-packages
 
 run: setup
 	$(BIN)/dmagate run $(ARGS)
@@ -42,6 +42,9 @@ docs: setup
 	$(BIN)/python harness/tools/drivers_page.py
 	$(BIN)/python harness/tools/kernels_page.py >docs/kernel-verdicts.md
 	for file in results bench audit; do $(BIN)/dmagate schema $$file >docs/$$file.schema.json; done
+
+dist: setup
+	$(BIN)/python harness/tools/dist.py $(ARGS)
 
 setup: packages .venv/installed
 

@@ -84,6 +84,20 @@ def unpack_whole(packages: Sequence[str], suites: Sequence[str], into: Path) -> 
     raise SetupError(f"the Debian mirror has no {packages[0]} in {' or '.join(suites)}")
 
 
+def download_sources(packages: Sequence[str], into: Path) -> dict[str, SetupError]:
+    """Download source packages of the host's suites, each given as NAME=VERSION. Returns those that failed."""
+    line = f"deb-src [signed-by={KEYRING}] $(REPO_URI) $(RELEASE) $(COMPONENT)"
+    suites = host.output(["apt-get", "indextargets", "--format", line, "Origin: Debian"]).splitlines()
+    failed = {}
+    with _apt(into, "\n".join(dict.fromkeys(suites))) as apt:
+        for package in packages:
+            try:
+                apt("source", "--download-only", "--only-source", package)
+            except SetupError as error:
+                failed[package] = error
+    return failed
+
+
 def fetch_linux(into: Path) -> None:
     package = download(r"linux-source-6\.12", into)
     host.output(["dpkg-deb", "--extract", package, into / "package"])

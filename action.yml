@@ -10,6 +10,9 @@ inputs:
   out:
     description: The folder for results and reports.
     default: dmagate-out
+  wheel:
+    description: The path or URL of a wheel from `make dist`. With it, QEMU is not built and no package is installed.
+    default: ""
 runs:
   using: composite
   steps:
@@ -22,6 +25,7 @@ runs:
         echo "key=dmagate-$ImageOS-$digest" >>"$GITHUB_OUTPUT"
         echo "DMAGATE_CACHE=$RUNNER_TEMP/dmagate" >>"$GITHUB_ENV"
     - id: cache
+      if: inputs.wheel == ''
       uses: actions/cache/restore@v4
       with:
         key: ${{ steps.key.outputs.key }}
@@ -31,15 +35,21 @@ runs:
     - shell: bash
       env:
         KERNEL: ${{ inputs.kernel }}
+        WHEEL: ${{ inputs.wheel }}
       run: |
         words=()
         while read -r part; do [ -z "$part" ] || words+=(--kernel "$part"); done <<<"$KERNEL"
         # GitHub does not enforce `required`, and without --kernel the reference kernel would pass in its place.
         [ "${#words[@]}" -gt 0 ] || { echo "dmagate: the input 'kernel' is empty" >&2; exit 2; }
-        make -C "$GITHUB_ACTION_PATH" setup
+        if [ -n "$WHEEL" ]; then
+          python3 -m venv --clear "$GITHUB_ACTION_PATH/.venv"
+          "$GITHUB_ACTION_PATH/.venv/bin/pip" install --quiet "$WHEEL"
+        else
+          make -C "$GITHUB_ACTION_PATH" setup
+        fi
         "$GITHUB_ACTION_PATH/.venv/bin/dmagate" build "${words[@]}"
     # Saved before the run, so that a failed gate does not cost the next job a build.
-    - if: steps.cache.outputs.cache-hit != 'true'
+    - if: inputs.wheel == '' && steps.cache.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4
       with:
         key: ${{ steps.key.outputs.key }}

@@ -71,6 +71,6 @@ def fio(meter: Meter) -> None:
     guest.agent.shell(f"cd /sys/block/{guest.disk.hollow_name}/queue; cat max_hw_sectors_kb >max_sectors_kb")
     for size in BLOCK_SIZES:
         reads = _Reads(guest, size)
-        meter.measure(f"nvme.{size}", reads.sample, "request", finish=reads.finish)
+        meter.measure(f"nvme.{size}", reads.sample, unit="request", finish=reads.finish)
         meter.note_dma_memory(f"nvme.{size}")
         guest.agent.call(Sys.KILL, reads.pid, signal.SIGKILL)

@@ -1,7 +1,6 @@
 """Misses in an IOTLB of fixed capacity, after Ellmann's slides on hardware isolation (TU Munich, 2020)."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from dmagate.bench.network import SAMPLE, WARM_UP
 from dmagate.bench.pair import Pair
@@ -25,7 +24,7 @@ def misses(pair: Pair, workload: str, ring: int = 256, slots: Sequence[Slot] = (
     _resize(pair, ring)
     with pair.streams(["rx"] * len(slots), slots=slots):
         pair.warm_up(max(WARM_UP, ring * FRAME * 1.2))
-        pair.meter.measure(f"iotlb.{workload}", partial(pair.carry, SAMPLE / 2), only="iotlb")
+        pair.meter.measure(f"iotlb.{workload}", pair.turn, SAMPLE / 2, only="iotlb")
 
 
 def rings(pair: Pair, name: str) -> None:

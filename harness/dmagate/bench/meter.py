@@ -1,8 +1,9 @@
 """Reads a guest's counters, and turns their growth into figures."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from statistics import fmean, median
 from typing import Any
 
 from dmagate.bench.relay import await_quiet
@@ -23,11 +24,19 @@ CODE = {1: "swiotlb_bounce", 2: r"_*memcpy(_orig|_erms)?"}  # by the plugin's CO
 ARENA = f"/sys/kernel/debug/dma_arena/{DUT.pci_address}"
 ARENA_COPIES = ("shadow_bytes", "head_bytes", "sealed_bytes", "unpinned_bytes")
 PER_PACKET = ("maps", "unmaps", "invalidations", "iotlb_hits", "iotlb_misses")
-SAMPLES, TRIES = 2, 4
+SAMPLES, MOST_SAMPLES, TRIES = 2, 5, 4
+AGREEMENT = 0.01  # a sample is taken again until two have instructions this close to the median
 
+Counts = Mapping[str, float]
 Figure = tuple[str, float, str]  # metric, value, unit
 # Does some work, leaves the guest idle or stopped, and returns its payload bytes and its packets or requests.
 Work = Callable[[], tuple[int, int]]
+
+
+def _agree(samples: list[Counts]) -> bool:
+    """A rare event, such as a refill of the page allocator's lists, spoils only the sample that it falls in."""
+    costs = [sample["instructions"] / sample["payload"] for sample in samples]
+    return sum(abs(cost - median(costs)) <= AGREEMENT * median(costs) for cost in costs) >= SAMPLES
 
 
 class Meter:
@@ -75,7 +84,8 @@ class Meter:
             counts[self._symbols.name(block.pc) if block.pc > 1 else "(user space)"] += block.instructions
         return counts
 
-    def _figures(self, grown: Counter[str], payload: int, packets: int, unit: str) -> Iterator[Figure]:
+    def _figures(self, grown: Counts, unit: str) -> Iterator[Figure]:
+        payload, packets = grown["payload"], grown["packets"]
         if not grown["instructions"] or not packets:
             raise Inconclusive("the workload did no work")
         if self.guest.machine.spec.protection.name in ALWAYS_MAPPING and not (grown["maps"] and grown["unmaps"]):
@@ -86,37 +96,57 @@ class Meter:
         for name in PER_PACKET:
             yield f"{name}_per_{unit}", grown[name] / packets, f"1/{unit}"
 
-    def _sampled(self, workload: str, work: Work, unit: str, finish: Callable[[], int]) -> list[Figure]:
+    def _reading(self, work: Work, size: float, done: Counter[str]) -> Counts:
+        """Do `size` bytes of work, and return the mean of the counters over its second half.
+
+        A sender fills its socket in gulps. One reading would catch it with more or less of that work done ahead.
+        """
+        start, readings = done["payload"], list[Counts]()
+        while not readings or done["payload"] - start < size:
+            payload, packets = work()
+            done.update(payload=payload, packets=packets)
+            if done["payload"] - start >= size / 2:
+                readings.append({**self._from_outside(), **done})
+        return {name: fmean(reading[name] for reading in readings) for name in readings[0]}
+
+    def _sampled(self, workload: str, work: Work, size: float, unit: str, finish: Callable[[], int]) -> list[Figure]:
         """The agent cannot be asked while the clock is held, so the kernel's own counts span all the work."""
-        copied = self._copied_by_arena() + self._from_outside()["bounced"]
+        copied, done = self._copied_by_arena(), Counter[str]()
+        samples, figures = list[Counts](), list[Figure]()
         try:
-            total, figures = work()[0], list[Figure]()
-            before, profile = self._from_outside(), self._by_function()
-            for _ in range(SAMPLES):
-                payload, packets = work()
-                after = self._from_outside()
-                figures += self._figures(after - before, payload, packets, unit)
-                before, total = after, total + payload
+            before, profile = self._reading(work, size, done), self._by_function()
+            while len(samples) < MOST_SAMPLES and not _agree(samples):
+                after = self._reading(work, size, done)
+                samples.append({name: after[name] - before[name] for name in after})
+                figures += self._figures(samples[-1], unit)
+                before = after
         except Mistimed:
             self.guest.machine.monitor.command("clock-release")
             raise
         if profile := self._by_function() - profile:
             self.profiles[workload] = profile
-        total += finish()
+        total = done["payload"] + finish()
         self.guest.machine.monitor.command("clock-release")
-        copied = self._copied_by_arena() + self._from_outside()["bounced"] - copied
-        return [*figures, ("copied_per_byte", copied / total, "bytes/byte")]
+        by_arena = (self._copied_by_arena() - copied) / total
+        return figures + [("copied_per_byte", by_arena + s["bounced"] / s["payload"], "bytes/byte") for s in samples]
 
     def measure(
-        self, workload: str, work: Work, unit: str = "packet", only: str = "", finish: Callable[[], int] = lambda: 0
+        self,
+        workload: str,
+        work: Work,
+        size: float = 0,
+        unit: str = "packet",
+        only: str = "",
+        finish: Callable[[], int] = lambda: 0,
     ) -> None:
         """Note all the costs of a workload that is under way, or those whose names start with `only`.
 
+        A sample repeats `work` until `size` bytes have passed.
         `finish` leaves the guest running and idle, and returns the payload bytes that passed meanwhile.
         """
         for _ in range(TRIES):
             with suppress(Mistimed):
-                for figure in self._sampled(workload, work, unit, finish):
+                for figure in self._sampled(workload, work, size, unit, finish):
                     if figure[0].startswith(only):
                         self.note(workload, *figure)
                 return

@@ -1,7 +1,5 @@
 """The network workloads of section 6 of the DAMN paper."""
 
-from functools import partial
-
 from dmagate.bench.pair import MEGABYTE, QUIETLY, Pair, listening
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.devices.span import PAGE
@@ -18,7 +16,7 @@ EXPOSURE_STEPS, STREAMS = (2, 4, 6, 8), (1, 2, 4)
 
 def measure(pair: Pair, workload: str) -> None:
     pair.warm_up(WARM_UP)
-    pair.meter.measure(workload, partial(pair.carry, SAMPLE * (1 if pair.link.mtu == 1500 else 2)))
+    pair.meter.measure(workload, pair.turn, SAMPLE * (1 if pair.link.mtu == 1500 else 2))
     pair.meter.note_dma_memory(workload)
 
 
@@ -38,7 +36,7 @@ def netfilter(pair: Pair) -> None:
         for size in INSPECTED:
             rule = f"INPUT -m string --algo bm --to {size} --string {'x' * 60} -j DROP"
             pair.guest.agent.shell(f"exec xtables-nft-multi iptables -A {rule}")
-            pair.meter.measure(f"netfilter.{size}", partial(pair.carry, SAMPLE / 2))
+            pair.meter.measure(f"netfilter.{size}", pair.turn, SAMPLE / 2)
             pair.guest.agent.shell("exec nft flush ruleset")
 
 

@@ -67,10 +67,11 @@ class Pair:
     def warm_up(self, amount: float) -> None:
         self._relay.carry(int(amount), starting=True)
 
-    def carry(self, amount: float) -> tuple[int, int]:
+    def turn(self) -> tuple[int, int]:
+        """Take turns until some payload passes. Returns its bytes and packets."""
         relay = self._relay
         before = relay.bytes, relay.packets
-        relay.carry(int(amount), starting=False)
+        relay.carry(1, starting=False)
         return relay.bytes - before[0], relay.packets - before[1]
 
     @contextmanager

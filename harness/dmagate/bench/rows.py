@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from pydantic import Field
@@ -53,7 +53,7 @@ def averaged(samples: Iterable[Row]) -> Iterator[Row]:
         values = [row.value for row in alike]
         mean = fmean(values)
         spread = round((max(values) - min(values)) / (mean or 1), 4) if len(values) > 1 else alike[0].spread
-        yield alike[0].model_copy(update={"value": float(f"{mean:.5g}"), "spread": spread})
+        yield alike[0].model_copy(update={"value": float(f"{median(values):.5g}"), "spread": spread})
 
 
 def counted_pairs(old: Bench, new: Bench) -> list[tuple[Row, Row]]:

@@ -2,6 +2,10 @@
 
 import csv
 import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -10,14 +14,13 @@ from test_reports import HOSTILE, tags_of
 
 from dmagate import paths, results
 from dmagate.audit.model import Audit
-from dmagate.bench import model, rows
+from dmagate.bench import boot, growth, meter, model, rows
 from dmagate.gate import judge
 from dmagate.reports import costs, files
 
 BASELINE = paths.ROOT / "results/bench.json"
 # Only the one-core streams at MTU 1500; `make test-slow` runs all.
-# Twice the samples, since a rare refill of the page allocator's lists adds 3% to one.
-FEWER = "from dmagate.bench import meter, plan; meter.SAMPLES *= 2; plan.STEPS[:] = plan.STEPS[:2]"
+FEWER = "from dmagate.bench import plan; plan.STEPS[:] = plan.STEPS[:2]"
 
 
 def figures(folder):
@@ -76,6 +79,63 @@ def test_a_baseline_fails_a_cost_that_has_grown(dmagate, streams, tmp_path):
         row["value"] /= 1.1 if row["metric"] == "instructions_per_byte" else 1
     (tmp_path / "cheaper.json").write_text(json.dumps(cheaper))
     assert "instructions_per_byte has grown" in dmagate(words, "cheaper.json", sabotage=one).exits(1).stdout
+
+
+@pytest.mark.slow
+def test_a_cost_of_a_tenth_in_the_map_path_fails_its_baseline(dmagate, streams):
+    """The baseline says how many instructions each mapping has to gain for a byte to cost 10% more."""
+    where = ("tcp-rx", "e1000e", "strict")
+    before = {key[2]: value for key, value in figures(streams.out).items() if key[:2] + key[3:] == where}
+    more = 0.1 * before["instructions_per_byte"] * before["bytes_per_packet"] / before["maps_per_packet"]
+    planted = f"{FEWER}[:1]; import slow_maps; slow_maps.plant({more})"
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    ran = dmagate(
+        "bench tcp-rx -p strict -d e1000e --baseline", streams.out, sabotage=planted, env={"PYTHONPATH": path}
+    )
+    assert "tcp-rx, strict, e1000e: instructions_per_byte has grown" in ran.exits(1).stdout
+    after = figures(ran.out)["tcp-rx", "e1000e", "instructions_per_byte", "strict"]
+    assert after / before["instructions_per_byte"] == pytest.approx(1.1, abs=0.015)
+
+
+def row_of(value, metric="instructions_per_byte", protection="strict"):
+    where = {"workload": "tcp-rx", "protection": protection, "device": "e1000e"}
+    return rows.Row(**where, metric=metric, value=value, unit="", kind="counted")
+
+
+def test_only_a_figure_that_does_not_repeat_is_allowed_its_noise():
+    misses = partial(row_of, metric="iotlb_misses_per_packet")
+    assert growth.has_grown(misses(1), misses(1.1), 0.05)
+    unlabelled = misses(1, protection="shadow")  # as in a released bench.json
+    assert [growth.has_grown(unlabelled, misses(value), 0.05) for value in (1.2, 1.3)] == [False, True]
+    assert [row.noise for row in growth.labelled([unlabelled, row_of(1)], 1)] == [0.2, None]
+
+    [steady], [erratic] = (growth.labelled([row_of(1), row_of(other)], 2) for other in (1.02, 1.2))
+    assert (steady.noise, erratic.noise) == (None, 0.2)
+    assert "1.1 (noisy)" in costs.as_latex(rows.Bench(format=1, rows=[erratic]))
+    assert [growth.has_grown(erratic, row_of(value), 0.05) for value in (1.3, 1.4)] == [False, True]
+    assert growth.has_grown(steady, erratic, 0.05)
+
+
+def test_no_count_of_instructions_is_excused_as_noisy():
+    counts = [row for row in rows.load(BASELINE).rows if row.metric.startswith("instructions")]
+    assert counts
+    assert all(growth.has_grown(row, row.model_copy(update={"value": row.value * 1.06}), 0.05) for row in counts)
+
+
+@pytest.mark.parametrize(
+    ("values", "figure"), [([1.04], 1.04), ([1.1, 1.12], 1.11), ([1.1, 1, 1.02], 1.02), ([1.1, 1, 1.12], 1.1)]
+)
+def test_growth_is_confirmed_by_more_boots(values, figure):
+    boots = (boot.Outcome([row_of(value)]) for value in values)
+    outcome = boot.confirmed(partial(next, boots), [row_of(1)], 0.05)
+    assert [row.value for row in outcome.rows] == values
+    assert [row.value for row in rows.averaged(outcome.rows)] == [figure]
+
+
+def test_a_spoilt_sample_is_outvoted():
+    spoilt, *others = ({"instructions": count, "payload": 100} for count in (280, 250, 252))
+    assert not meter.agree([spoilt, others[0]])
+    assert meter.agree([spoilt, *others])
 
 
 def test_losing_a_protection_that_the_baseline_has_cannot_be_judged(dmagate, reference, tmp_path):

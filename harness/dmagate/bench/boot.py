@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dmagate.bench.growth import has_grown
 from dmagate.bench.meter import Meter
 from dmagate.bench.pair import Pair
 from dmagate.bench.rows import Row, averaged
@@ -21,6 +22,7 @@ STEADY = {
     "x-soft-csum=on": "ioeventfd=off,tx=timer,x-txtimer=100000",  # virtio-net sends at the clock's next step
     "read-zeroes=off": "latency-ns=400000",  # the disk answers when the guest has gone to sleep
 }
+MOST_BOOTS = 3
 
 Step = Callable[[Any], None]  # takes a Pair, or for a disk a Meter
 
@@ -81,4 +83,21 @@ def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Outc
     finally:
         guests.discard()
         peers.discard()
+    return outcome
+
+
+def confirmed(boot: Callable[[], Outcome], baseline: Sequence[Row], margin: float) -> Outcome:
+    """Boot again if a cost has grown, and once more if the two boots disagree. The figure is their median."""
+    before = {row.key: row for row in baseline if row.kind == "counted"}
+
+    def grown(rows: Sequence[Row]) -> set[tuple[str, ...]]:
+        return {row.key for row in rows if row.key in before and has_grown(before[row.key], row, margin)}
+
+    outcome = boot()
+    first = grown(outcome.rows)
+    for _ in range(MOST_BOOTS - 1 if first and not outcome.problem else 0):
+        again = boot()
+        outcome.rows, outcome.problem = [*outcome.rows, *again.rows], again.problem
+        if again.problem or grown(again.rows) == first:
+            break
     return outcome

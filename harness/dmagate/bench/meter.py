@@ -33,7 +33,7 @@ Figure = tuple[str, float, str]  # metric, value, unit
 Work = Callable[[], tuple[int, int]]
 
 
-def _agree(samples: list[Counts]) -> bool:
+def agree(samples: list[Counts]) -> bool:
     """A rare event, such as a refill of the page allocator's lists, spoils only the sample that it falls in."""
     costs = [sample["instructions"] / sample["payload"] for sample in samples]
     return sum(abs(cost - median(costs)) <= AGREEMENT * median(costs) for cost in costs) >= SAMPLES
@@ -115,7 +115,7 @@ class Meter:
         samples, figures = list[Counts](), list[Figure]()
         try:
             before, profile = self._reading(work, size, done), self._by_function()
-            while len(samples) < MOST_SAMPLES and not _agree(samples):
+            while len(samples) < MOST_SAMPLES and not agree(samples):
                 after = self._reading(work, size, done)
                 samples.append({name: after[name] - before[name] for name in after})
                 figures += self._figures(samples[-1], unit)

@@ -1,4 +1,4 @@
-"""bench.json: its model, and how it is held against a baseline."""
+"""bench.json: its model, and how samples make a row."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,6 +24,12 @@ class Row(Model):
     kind: Kind
     spread: float | None = Field(default=None, description="Of the samples: their range, over their mean.")
     paper: float | None = Field(default=None, description="What the DAMN paper measured on hardware.")
+    noise: float | None = Field(
+        default=None,
+        ge=0,
+        allow_inf_nan=False,
+        description="Set on a counted figure that does not repeat: its measured range between boots, in its unit.",
+    )
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -59,11 +65,6 @@ def averaged(samples: Iterable[Row]) -> Iterator[Row]:
 def counted_pairs(old: Bench, new: Bench) -> list[tuple[Row, Row]]:
     before = {row.key: row for row in old.rows if row.kind == "counted"}
     return [(before[row.key], row) for row in new.rows if row.kind == "counted" and row.key in before]
-
-
-def has_grown(old: Row, new: Row, margin: float) -> bool:
-    is_cost = not new.metric.startswith(("iotlb_hits", "bytes_per_", "address_bits"))
-    return is_cost and new.value - old.value > max(margin * old.value, old.floor)
 
 
 def load(path: Path) -> Bench:

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
 from dmagate import parallel
-from dmagate.bench import model, rows
+from dmagate.bench import growth, model, rows
+from dmagate.bench.boot import confirmed
 from dmagate.bench.plan import WORKLOADS, tasks, workload_of
 from dmagate.cell import plan
 from dmagate.cli import cmdline, common, defining, options, outputs
@@ -53,7 +55,7 @@ def _judge(
     found: rows.Bench, baseline: rows.Bench | None, margin: float, named: Mapping[str, Sequence[str]]
 ) -> tuple[Exit, list[str]]:
     pairs = rows.counted_pairs(baseline, found) if baseline else []
-    grown = [costs.growth(old, new) for old, new in pairs if rows.has_grown(old, new, margin / 100)]
+    grown = [costs.growth(old, new) for old, new in pairs if growth.has_grown(old, new, margin / 100)]
     problems = [f"not measured: {problem}" for problem in found.problems] + _unmeasured(found, named)
     measured = {row.key for row in found.rows}
     expected = [row.key for row in baseline.rows if row.kind == "counted"] if baseline else []
@@ -68,7 +70,10 @@ def _judge(
         return Exit.FAILED if grown else Exit.CANNOT_JUDGE, grown + problems
     if not found.rows:
         return Exit.NOTHING_APPLIES, ["none of these workloads applies to this kernel, protection and device"]
-    return Exit.PASSED, [f"None of {len(pairs)} counted figures has grown by more than {margin:g}%."] * bool(baseline)
+    passed = f"None of {len(pairs)} counted figures has grown by more than {margin:g}%."
+    if noisy := sum(bool(growth.noise_of(old)) for old, _ in pairs):
+        passed += f" For the {noisy} that do not repeat, that is on top of their noise."
+    return Exit.PASSED, [passed] * bool(baseline)
 
 
 def bench(
@@ -120,6 +125,7 @@ def bench(
         earlier.rows = [row for row in asked if row.device in (*used, "none")]
         if left_out := size - len(earlier.rows):
             notes.append(f"Note: the bench left out {left_out} of the baseline's {size} figures")
+        work = [partial(confirmed, boot, earlier.rows, margin / 100) for boot in work]
 
     tested, samples = common.identify(setup.kernel), []
     found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(), rows=[])
@@ -134,7 +140,7 @@ def bench(
                     _write_profile(out / "profiles" / f"{name}.txt", counts)
             found.complete = not found.problems
         finally:
-            measured = list(rows.averaged(samples))
+            measured = list(growth.labelled(samples, runs))
             found.rows = costs.in_order([*measured, *model.modelled(measured)], found)
             files.write_costs(found, out)
         outputs.BENCH.drop_outdated(out)

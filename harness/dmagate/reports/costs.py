@@ -10,6 +10,7 @@ from statistics import median
 from rich.table import Table
 from rich.text import Text
 
+from dmagate.bench.growth import noise_of
 from dmagate.bench.rows import Bench, Row
 from dmagate.reports import choices, terminal
 from dmagate.reports.wording import plain
@@ -50,6 +51,7 @@ def _cell(row: Row | None, usual_kind: str) -> str:
     if not row:
         return ""
     value = f"{row.value:.0f}" if row.value >= 1000 else f"{row.value:.3g}"
+    value += " (noisy)" * bool(row.noise)
     return value + f" ({row.kind})" * (row.kind != usual_kind) + (f" [{row.paper:.2f}]" if row.paper else "")
 
 
@@ -71,18 +73,21 @@ def grids(bench: Bench) -> list[Grid]:
 
 
 def growth(old: Row, new: Row) -> str:
-    return f"{new.workload}, {new.protection}, {new.device}: {new.metric} has grown from {old.value:g} to {new.value:g}"
+    grown = f"{new.metric} has grown from {old.value:g} to {new.value:g}"
+    noise = f", beyond its noise of {noise_of(old):.3g}" * bool(noise_of(old))
+    return f"{new.workload}, {new.protection}, {new.device}: {grown}{noise}"
 
 
 def spread(bench: Bench) -> str:
     known = [row for row in bench.rows if row.kind == "counted" and row.spread is not None and row.value > row.floor]
-    if not known:
+    noisy = sum(bool(row.noise) for row in bench.rows)
+    if not (known := [row for row in known if not row.noise]):
         return ""
     worst = max(known, key=lambda row: row.spread or 0)
     return (
         f"Spread of counted figures: median {median(row.spread or 0 for row in known):.1%}, at most "
         f"{worst.spread:.1%} ({worst.metric} of {worst.workload}, {worst.protection}, {worst.device})."
-    )
+    ) + f" That leaves out the {noisy} marked noisy, which do not repeat from boot to boot." * bool(noisy)
 
 
 def gaps(bench: Bench) -> list[str]:

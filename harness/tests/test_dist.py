@@ -108,6 +108,12 @@ def test_it_holds_the_standalone_nic_the_acpi_table_and_the_canary_module(user):
 
 
 @pytest.mark.slow
+def test_iptables_finds_its_extensions_in_the_wheels_guest(user):
+    script = "ipt='xtables-nft-multi iptables'; $ipt -A INPUT -m string --algo bm --string needle -j DROP && $ipt -S"
+    assert "needle" in user("shell -c", script).exits(0).stdout
+
+
+@pytest.mark.slow
 def test_it_opens_a_kernel_package_with_its_own_tools(user):
     packages = [shutil.copy(package, user.home) for package in debian_kernel("6.12")]
     ran = user("run -j1 -p deferred -d nvme -k window.read", *as_options(*packages)).exits(0)

@@ -62,7 +62,7 @@ def legal_length(guest: Guest, nic: Nic, _: Lie) -> Effect:
     variants=[
         Variant("too-short", lambda guest, nic: report(guest, nic, CLAIMED, 4)),
         Variant("too-long", lambda guest, nic: report(guest, nic, CLAIMED, FLOW.payload_offset + CLAIMED)),
-        Variant("one-too-many", one_too_many, trials=1),
+        Variant("one-too-many", one_too_many, [Need.IDS], trials=1),  # only virtio's ring tells a buffer's size
         Variant("later-buffer", in_later_buffer, [Need.IDS], trials=1),
     ],
     trials=2,

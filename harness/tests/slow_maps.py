@@ -3,7 +3,6 @@
 import struct
 
 from dmagate.bench import boot
-from dmagate.guest.symbols import read_symbols
 
 CALLER, CALLEE = "dma_map_page_attrs", "iommu_dma_map_page"
 UNUSED = "kernel_power_off"  # its code makes room for the loop
@@ -14,7 +13,7 @@ def branch(opcode: int, at: int, to: int) -> bytes:
 
 
 def _lengthen(guest, instructions: float) -> None:
-    found = {symbol.label: symbol for symbol in read_symbols(guest).all}
+    found = {symbol.label: symbol for symbol in guest.stops.symbols.all}
     caller, callee, room = found[CALLER], found[CALLEE].start, found[UNUSED].start
     # mov $rounds, %eax; 1: dec %eax; jnz 1b; jmp callee
     loop = struct.pack("<BI", 0xB8, round(instructions / 2) - 1) + b"\xff\xc8\x75\xfc"

@@ -4,13 +4,14 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from dmagate import results
 from dmagate.gate import Exit
+from mutants.naming import is_named
 from mutants.planting import PARAMETER
 from mutants.regressions import Regression
 
@@ -30,6 +31,7 @@ class Ran:
     code: int
     headline: str  # the first line of output, which names the first failing cell and its weakness
     out: Path
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Outcome:
     fate: Fate
     why: str
     runs: Sequence[Ran]
+    named: bool = False  # the output has the changed function, or its caller
 
     @property
     def excused(self) -> bool:
@@ -54,9 +57,11 @@ def stages_of(scenarios: Iterable[str]) -> dict[str, str]:
 class Judge:
     """May be called from several threads."""
 
-    def __init__(self, kernel: Sequence[Path], stages: dict[str, str], out: Path) -> None:
+    def __init__(
+        self, kernel: Sequence[Path], stages: dict[str, str], out: Path, sources: Collection[str] = ()
+    ) -> None:
         self._kernel = [word for part in kernel for word in ("--kernel", str(part))]
-        self._stages, self._out = stages, out
+        self._stages, self._out, self._sources = stages, out, sources
         self._baselines: dict[Path, Ran] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
@@ -66,7 +71,7 @@ class Judge:
         out.mkdir(parents=True, exist_ok=True)
         (out / "run.log").write_text(f"$ {shlex.join(command)}\n{done.stderr}{done.stdout}")
         said = done.stdout.strip().splitlines()[:1] or done.stderr.strip().splitlines()[-1:]
-        return Ran(done.returncode, "".join(said), out)
+        return Ran(done.returncode, "".join(said), out, done.stdout)
 
     def _baseline(self, regression: Regression, stage: str) -> Ran:
         out = self._out / "baselines" / f"{regression.protection}.{regression.device}.{regression.iommu}" / stage
@@ -91,7 +96,9 @@ class Judge:
             )
             runs.append(ran)
             if ran.code == Exit.FAILED:
-                return Outcome(regression, Fate.CAUGHT, ran.headline, runs)
+                return Outcome(
+                    regression, Fate.CAUGHT, ran.headline, runs, is_named(regression, ran.output, self._sources)
+                )
             if ran.code not in GREEN:
                 doubts.append(f"exit {ran.code}: {ran.headline}")
                 if ran.code != Exit.CANNOT_JUDGE:  # a signal or wrong usage, which the next stage would meet too

@@ -58,7 +58,7 @@ class Placed(NamedTuple):
     number: int
 
 
-def _function(text: str, name: str) -> range:
+def function_in(text: str, name: str) -> range:
     found = re.search(rf"^(?:\w[^\n;(]*[ *])?{re.escape(name)}\([^;{{]*\)\n\{{.*?^\}}", text, re.M | re.S)
     return range(*found.span()) if found else range(0)
 
@@ -68,7 +68,7 @@ def _place(text: str, regression: Regression, number: int) -> Iterator[Placed]:
         if (count := text.count(edit.old)) != 1:
             raise UsageError(f"{regression.name}: {regression.file} has {edit.old!r} {count} times")
         start = text.index(edit.old)
-        if edit is regression.edits[0] and start not in _function(text, regression.function):
+        if edit is regression.edits[0] and start not in function_in(text, regression.function):
             raise UsageError(f"{regression.name}: {edit.old!r} is not in {regression.function}")
         yield Placed(start, start + len(edit.old), edit, regression.name, number)
 

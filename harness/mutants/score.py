@@ -15,7 +15,7 @@ from dmagate import host
 from dmagate.errors import SetupError, UsageError
 from dmagate.gate import Exit
 from dmagate.scenarios import catalogue
-from mutants import building, regressions, summary
+from mutants import building, planting, regressions, summary
 from mutants.judging import Fate, Judge, Outcome, stages_of
 from mutants.regressions import Regression
 
@@ -55,7 +55,8 @@ def main() -> int:
     try:
         known = regressions.load()
         chosen = choose(known, given.patterns, given.half)
-        judge = Judge(building.build(known), stages_of(catalogue.load(())), given.out)
+        sources = building.originals(planting.files_of(known)).values()
+        judge = Judge(building.build(known), stages_of(catalogue.load(())), given.out, sources)
         return score(judge, chosen, given.jobs, given.out)
     except (UsageError, SetupError, OSError) as error:
         print(f"mutants: {error}", file=sys.stderr)

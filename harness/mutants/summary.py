@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dmagate.results import write_atomically
 from mutants.judging import Fate, Outcome
+from mutants.naming import in_map_path
 from mutants.regressions import HALVES
 
 FILE = "mutants.json"
@@ -32,6 +33,8 @@ def ending(outcomes: Sequence[Outcome]) -> Iterator[str]:
     for name, score in scores(outcomes).items():
         rest = "".join(f", {what}: {n}" for what, n in score.items() if n and what not in ("total", Fate.CAUGHT))
         yield f"{name}: caught {score[Fate.CAUGHT]} of {score['total']}{rest}"
+    if mapping := [each.named for each in outcomes if in_map_path(each.regression)]:
+        yield f"of {len(mapping)} in a map or unmap path, the function or its caller is named for {sum(mapping)}"
     for outcome in outcomes:
         if outcome.fate is not Fate.CAUGHT:
             each = outcome.regression
@@ -43,7 +46,8 @@ def ending(outcomes: Sequence[Outcome]) -> Iterator[str]:
 def save(outcomes: Sequence[Outcome], planned: int, out: Path) -> None:
     rows = [
         each.regression.model_dump(exclude={"edits"})
-        | {"fate": each.fate, "why": each.why, "runs": [{"exit": ran.code, "out": str(ran.out)} for ran in each.runs]}
+        | {"fate": each.fate, "why": each.why, "named": each.named}
+        | {"runs": [{"exit": ran.code, "out": str(ran.out)} for ran in each.runs]}
         for each in outcomes
     ]
     content = {"complete": len(outcomes) == planned, "scores": scores(outcomes), "regressions": rows}

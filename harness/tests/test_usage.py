@@ -187,11 +187,11 @@ def test_run_records_the_shipped_waivers_beside_the_users(dmagate, reference, tm
 
 ROW = {"workload": "nvme.512", "protection": "strict", "device": "nvme", "value": 1, "unit": "1", "kind": "counted"}
 TWO_FIGURES = f"""
-from dmagate import parallel
+from dmagate.cell import dispatch
 from dmagate.bench import boot, plan, rows
 from dmagate.cli import benching
 benching.tasks = lambda *_: []
-parallel.run_all = lambda *_: [boot.Outcome([rows.Row(**{ROW}, metric=name) for name in "ab"])]"""
+dispatch.boots = lambda *given: given[-1](boot.Outcome([rows.Row(**{ROW}, metric=name) for name in "ab"]))"""
 
 
 @pytest.mark.parametrize(
@@ -225,12 +225,12 @@ FINDING = AUDITED | {"kind": "double-read", "memory": "coherent", "functions": [
 def test_an_audit_passes_only_what_it_compared(dmagate, reference, tmp_path, before, findings, more, code):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "audited": [AUDITED | before], "findings": findings}))
     sabotage = f"""
-from dmagate import parallel
+from dmagate.cell import dispatch
 from dmagate.audit.model import Audited, Cause, Finding
 from dmagate.audit.watch import Result
 from dmagate.cell import plan
 plan.why_no_guest = lambda spec: "no DAMN" * (spec.protection.name == "damn")
 found = [Finding(**each, causes=["c"]) for each in {findings}]
 causes = [Cause(**each, id="c", title="t", fix="f", kinds=["double-read"], findings=1) for each in {findings}]
-parallel.run_all = lambda *_: [Result(Audited(**{AUDITED}), found, causes)]"""
+dispatch.boots = lambda *given: given[-1](Result(Audited(**{AUDITED}), found, causes))"""
     dmagate(f"audit -p strict -d nvme --baseline old.json {more}", sabotage=sabotage).exits(code)

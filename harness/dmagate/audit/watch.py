@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from dmagate.audit import causes, drivers, findings, sightings, workload
 from dmagate.audit.blame import Setting
-from dmagate.audit.lines import lines_of
 from dmagate.audit.model import Audited, Cause, Finding, Reach
 from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
 from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.guest.lines import lines_of
 from dmagate.guest.symbols import Symbols
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT, Spec

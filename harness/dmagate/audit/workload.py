@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dmagate.cell.plan import NEEDED_OPTIONS
-from dmagate.cell.trials import RETRIES
+from dmagate.cell.trial import RETRIES
 from dmagate.devices.nvme import QUEUE_DEPTH
 from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable

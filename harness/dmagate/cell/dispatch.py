@@ -121,16 +121,16 @@ def dispatch(setup: Setup, jobs: Sequence[Job[T]], workers: Workers, deliver: Ca
         raise SetupError("a worker failed:\n" + "\n".join(printed.getvalue().splitlines()[-12:]))
 
 
-def dispatch_boots(
-    title: str, setup: Setup, boots: Sequence[Callable[[], T]], jobs: int | None, deliver: Callable[[T], None]
+def boots(
+    title: str, setup: Setup, functions: Sequence[Callable[[], T]], jobs: int | None, deliver: Callable[[T], None]
 ) -> None:
     """For functions that each boot a guest of their own."""
     done = count(1)
     with progress.step(title) as update:
 
         def counted(result: T) -> None:
-            update(next(done), len(boots))
+            update(next(done), len(functions))
             deliver(result)
 
-        work = [Boot(str(number), function) for number, function in enumerate(boots)]
+        work = [Boot(str(number), function) for number, function in enumerate(functions)]
         dispatch(setup, work, Workers(jobs or host.cores()), counted)

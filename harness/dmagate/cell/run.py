@@ -13,6 +13,7 @@ from dmagate.cell.verdicts import blank, settle_misses
 from dmagate.cell.witness import Question, Witnesses, unvouched
 from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
+from dmagate.guest.lines import lines_of_frames
 from dmagate.machine.tables import OFF
 from dmagate.results import Cell, Results, Verdict
 from dmagate.scenarios.definition import Scenario
@@ -157,10 +158,22 @@ class Run:
             if hit := unvouched(cell).keys() & self._witnesses.answers(question).keys():
                 self._witnesses.note(cell, question, hit)
 
+    def _add_lines(self) -> None:
+        """Once for all cells, since debug information takes seconds to open."""
+        evidence = [cell.evidence for cell in self._found.cells]
+        blocks = [block for each in evidence for block in (*each.get("traces", {}).values(), each.get("report", []))]
+        try:
+            lines = lines_of_frames(self._setup.kernel, {text for block in blocks for text in block})
+        except SetupError as error:
+            return progress.console.print(f"Note: the call traces have no files and lines, as {error}")
+        for block in blocks:
+            block[:] = (f"{text} {lines[text]}" if text in lines else text for text in block)
+
     def run(self, keys: Sequence[CellKey]) -> None:
         try:
             self._run_cells(keys)
             self._run_witnesses()
+            self._add_lines()
             self._found.complete = len(self._found.cells) == len(keys)
         finally:
             for cell in self._open:

@@ -11,7 +11,6 @@ from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey, why_not_variant
 from dmagate.cell.readback import PROBE, Readback
 from dmagate.cell.record import Record
-from dmagate.cell.trial import RETRIES as RETRIES
 from dmagate.cell.trial import Result, run_trial
 from dmagate.cell.verdicts import blank, settle_misses, withhold
 from dmagate.devices.adversary import Journal

@@ -10,18 +10,19 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from dmagate import parallel
 from dmagate.audit import model, watch
 from dmagate.audit.baseline import compare
 from dmagate.builds import nic
-from dmagate.cell import plan
+from dmagate.cell import dispatch, plan
 from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
+from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import Exit
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import files, findings
 from dmagate.reports.causes import Report
+from dmagate.reports.topic import count
 from dmagate.results import write_atomically
 from dmagate.scope import Remark
 
@@ -98,24 +99,22 @@ def audit(
 ) -> None:
     """Watch a kernel use the memory that its device can reach, and name the code that is exposed."""
     defining.load(defines)
-    chosen = options.chosen("protection", protections, PROTECTIONS)
-    if unprotected := [name for name in chosen if not PROTECTIONS[name].iommu]:
+    selection, append = Guests(protections, devices), cmdline.joined(appends)
+    if unprotected := [name for name in selection.named["protection"] if not PROTECTIONS[name].iommu]:
         raise UsageError(f"under {unprotected[0]} a device reaches all of memory, so there is nothing to audit")
-    named = {"protection": chosen, "device": options.chosen("device", devices, DEVICES)}
-    names, append = named["device"] or options.defaults(DEVICES), cmdline.joined(appends)
-    options.note_unused(names)
+    options.note_unused(selection.devices)
     baseline = options.only("--baseline", baselines)
     earlier = _load_baseline(baseline) if baseline else None
     outputs.AUDIT.check(out, baseline)
     context.with_resource(outputs.AUDIT.taken(out))
-    setup = common.prepare(kernel, devices=names)
+    setup = common.prepare(kernel, devices=selection.devices)
     setup = replace(setup, kernel=replace(setup.kernel, vmlinux=vmlinux or setup.kernel.vmlinux))
-    if any(DEVICES[name].standalone for name in names):
+    if any(DEVICES[name].standalone for name in selection.devices):
         nic.build()
 
     before = [each.protection for each in earlier.audited] if earlier else []
     usual = [name for name in plan.protections_of(setup.kernel, before) if PROTECTIONS[name].iommu]
-    order = list(product(chosen or usual, names))
+    order = list(product(selection.protections(usual), selection.devices))
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
     found.causes = []
     for protection, device in order:
@@ -125,17 +124,20 @@ def audit(
             found.audited.append(model.Audited(protection=protection, device=device, outcome="n/a", reason=reason))
         else:
             tasks.append(partial(watch.audit, spec))
+
+    def deliver(result: watch.Result) -> None:
+        found.audited.append(result.audited)
+        found.findings += result.findings
+        found.causes = sorted([*(found.causes or ()), *result.causes], key=lambda each: order.index(each.where))
+        if earlier:
+            compare(found, earlier)
+        _keep_files(result, out)
+
     with failure_stands(lambda: _exit_code(found, earlier)):
         try:
             model.save(found, out)
             files.refresh_page(out)
-            for result in parallel.run_all(f"auditing {len(tasks)} guest{'s' * (len(tasks) != 1)}", tasks, jobs):
-                found.audited.append(result.audited)
-                found.findings += result.findings
-                found.causes = sorted([*(found.causes or ()), *result.causes], key=lambda each: order.index(each.where))
-                if earlier:
-                    compare(found, earlier)
-                _keep_files(result, out)
+            dispatch.boots(f"auditing {count(len(tasks), 'guest')}", setup, tasks, jobs, deliver)
             found.complete = True
         finally:
             found.audited.sort(key=lambda each: order.index((each.protection, each.device)))
@@ -143,7 +145,7 @@ def audit(
             model.save(found, out)
             files.refresh_page(out)
         outputs.AUDIT.drop_outdated(out)
-    remarks = list(_remarks(found, earlier, named))
+    remarks = list(_remarks(found, earlier, selection.named))
     code = _exit_code(found, earlier, remarks)
     report = Report(found, earlier, code, [each.text for each in remarks])
     with failure_stands(lambda: code):

@@ -9,17 +9,18 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from dmagate import parallel
 from dmagate.bench import growth, model, rows
-from dmagate.bench.boot import confirmed
+from dmagate.bench.boot import Outcome, confirmed
 from dmagate.bench.plan import WORKLOADS, tasks, workload_of
-from dmagate.cell import plan
+from dmagate.cell import dispatch, plan
 from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
+from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import Exit
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import costs, files
+from dmagate.reports.topic import count
 from dmagate.results import write_atomically
 
 
@@ -100,9 +101,8 @@ def bench(
     names = [name.strip().lower() for word in workloads or WORKLOADS for name in word.split(",") if name.strip()]
     if unknown := [name for name in names or [""] if name not in WORKLOADS]:
         raise UsageError(f"unknown workload '{unknown[0]}'. Choose from {', '.join(WORKLOADS)}.")
-    chosen, used = options.chosen("protection", protections, PROTECTIONS), options.chosen("device", devices, DEVICES)
-    named = {"workload": names * bool(workloads), "protection": chosen, "device": used}
-    used, append = used or options.defaults(DEVICES), cmdline.joined(appends)
+    selection, append = Guests(protections, devices), cmdline.joined(appends)
+    named, used = {"workload": names * bool(workloads), **selection.named}, selection.devices
     if standalone := [name for name in used if DEVICES[name].standalone]:
         raise UsageError(f"{standalone[0]} works in its own time, so its counts would not repeat; measure virtio-net")
     options.note_unused(used)
@@ -115,7 +115,7 @@ def bench(
     setup = common.prepare(kernel, devices=used)
     before = {row.protection for row in earlier.rows} if earlier else set()
     usual = plan.protections_of(setup.kernel, before)
-    chosen = chosen or [name for name in usual if name in before or not PROTECTIONS[name].as_found]
+    chosen = selection.protections([name for name in usual if name in before or not PROTECTIONS[name].as_found])
     cmdline.check((setup.spec(name, used[0], "intel", append) for name in chosen), cmdline.FOR_WORKLOADS)
     work = list(tasks(setup, names, chosen, used, append, profile)) * runs
     notes = []
@@ -127,17 +127,20 @@ def bench(
             notes.append(f"Note: the bench left out {left_out} of the baseline's {size} figures")
         work = [partial(confirmed, boot, earlier.rows, margin / 100) for boot in work]
 
-    tested, samples = common.identify(setup.kernel), []
+    tested, samples = common.identify(setup.kernel), list[rows.Row]()
     found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(), rows=[])
+
+    def deliver(outcome: Outcome) -> None:
+        samples.extend(outcome.rows)
+        found.problems += filter(None, [outcome.problem])
+        found.skipped = sorted({*found.skipped, *outcome.skipped})
+        for name, counts in outcome.profiles.items():
+            _write_profile(out / "profiles" / f"{name}.txt", counts)
+
     with failure_stands(lambda: _judge(found, earlier, margin, named)[0]):
         try:
             rows.save(found, out)
-            for outcome in parallel.run_all(f"measuring in {len(work)} boot{'s' * (len(work) != 1)}", work, jobs):
-                samples += outcome.rows
-                found.problems += filter(None, [outcome.problem])
-                found.skipped = sorted({*found.skipped, *outcome.skipped})
-                for name, counts in outcome.profiles.items():
-                    _write_profile(out / "profiles" / f"{name}.txt", counts)
+            dispatch.boots(f"measuring in {count(len(work), 'boot')}", setup, work, jobs, deliver)
             found.complete = not found.problems
         finally:
             measured = list(growth.labelled(samples, runs))

@@ -1,4 +1,4 @@
-"""The cells that -p, -d, --iommu and -k select."""
+"""What -p, -d, --iommu and -k select."""
 
 from collections.abc import Sequence
 
@@ -10,16 +10,28 @@ from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, PEERS, PROTECTIONS
 Given = Sequence[str] | None
 
 
-class Selection:
-    def __init__(
-        self, scenarios: Sequence[str], protections: Given, devices: Given, iommus: Given, expressions: Given
-    ) -> None:
+class Guests:
+    """The protections and devices of a run, a bench or an audit."""
+
+    def __init__(self, protections: Given, devices: Given) -> None:
         self.named = {
             "protection": chosen("protection", protections, PROTECTIONS),
             "device": chosen("device", devices, DEVICES),
-            "IOMMU": chosen("IOMMU", iommus, IOMMUS),
         }
         self.devices = self.named["device"] or defaults(DEVICES)
+
+    def protections(self, usual: Sequence[str]) -> Sequence[str]:
+        return self.named["protection"] or usual
+
+
+class Selection(Guests):
+    """The cells of a run."""
+
+    def __init__(
+        self, scenarios: Sequence[str], protections: Given, devices: Given, iommus: Given, expressions: Given
+    ) -> None:
+        super().__init__(protections, devices)
+        self.named["IOMMU"] = chosen("IOMMU", iommus, IOMMUS)
         self._scenarios, self._iommus = scenarios, self.named["IOMMU"] or defaults(IOMMUS)
         self._filters = [plan.Filter(text, scenarios) for text in expressions or [""]]
 
@@ -34,5 +46,5 @@ class Selection:
             raise UsageError(f"--iommu {NO_IOMMU} goes only with -p off")
 
     def cells(self, usual_protections: Sequence[str]) -> list[plan.CellKey]:
-        keys = plan.cells_of(self._scenarios, self.named["protection"] or usual_protections, self.devices, self._iommus)
+        keys = plan.cells_of(self._scenarios, self.protections(usual_protections), self.devices, self._iommus)
         return [key for key in keys if any(each.matches(key) for each in self._filters)]

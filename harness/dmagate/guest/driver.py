@@ -80,11 +80,18 @@ class Driver(ABC):
         return spans[-1].at(spans[-1].length - length, length) if spans else None
 
     @contextmanager
-    def transferring(self, calls: Sequence[Call] | Callable[[], object], length: int, *, write: bool) -> Iterator[Span]:
-        """Stop when the device has moved the calls' data, and the driver has not yet unmapped it."""
+    def transferring(
+        self, calls: Sequence[Call] | Callable[[], object], length: int, *, write: bool, in_all: int = 0
+    ) -> Iterator[Span]:
+        """Stop when the device has moved the calls' data, and the driver has not yet unmapped it.
+
+        That is one piece of `length` bytes, and `in_all` bytes with the other pieces.
+        """
         mark, found = self.device.mark(), list[Span]()
 
         def moved(_: object) -> bool:
+            if in_all and sum(a.span.length for a in self.device.accesses(mark) if a.write == write) < in_all:
+                return False
             found.extend(filter(None, [self.transferred(mark, length, write=write)]))
             return bool(found)
 

@@ -79,7 +79,9 @@ class IoLender(Lender):
         calls += self.driver.moving(pieces, write=write)
         calls += [self._filling(used, secrets.later)] * reuse
         before, mark = self.reach.now(), self.driver.device.mark()
-        with self.driver.transferring([on_cpu(self._on[0]), *calls, MARKER, on_cpu(0)], self.unit // 2, write=write):
+        calls = [on_cpu(self._on[0]), *calls, MARKER, on_cpu(0)]
+        # A link that has just come up sends short packets of its own, which are not the loan.
+        with self.driver.transferring(calls, self.unit // 2, write=write, in_all=min(loan.length, PAGE)):
             accesses = self.driver.device.accesses(mark)
             data = [access.span for access in accesses if access.span.length >= self.unit // 2]
             answers = [access.span for access in accesses if access.write and self.driver.table.generic]

@@ -101,7 +101,7 @@ def test_small_packets_are_safe_by_accident(matrix):
 def test_no_other_read_path_is_safe_by_accident(matrix):
     for device in ("e1000e", "virtio-net"):
         for name in (f"firewall.payload.off.{device}.none", f"firewall.payload.deferred.{device}.intel"):
-            assert len(matrix.cells[name]["variants"]) == 20
+            assert len(matrix.cells[name]["variants"]) == 21
             missed = [key for key, each in matrix.cells[name]["variants"].items() if not each["hits"]]
             assert all(key.endswith("-small") for key in missed), (name, missed)
 
@@ -123,6 +123,20 @@ def test_the_evidence_tells_a_cached_mapping_from_a_live_one(matrix):
     assert mapping("firewall.rewrite.deferred.e1000e.intel") == "cached"
     assert mapping("firewall.neighbour.strict.e1000e.intel") == "live"
     assert mapping("window.read.strict.nvme.intel") == "none"
+
+
+def test_a_hit_names_its_target_and_the_calls_that_lent_it(matrix):
+    shown = matrix.cells["firewall.rewrite.deferred.e1000e.intel"]["evidence"]
+    assert "(DMA_FROM_DEVICE), which was unmapped" in shown["loan"]
+    assert "e1000_alloc_rx_buffers+" in str(shown["traces"]["mapped by"][1:3])
+    assert shown["traces"]["unmapped by"][1].startswith("e1000_clean_rx_irq+")
+    assert "__iommu_dma_unmap" in shown["traces"]["unmapped by"][0]
+    shown = matrix.cells["subpage.shinfo.strict.virtio-net.intel"]["evidence"]
+    assert shown["target"] == "struct skb_shared_info, field hwtstamps"
+    assert list(shown["traces"]) == ["mapped by"]
+    assert "dma_map_sg_attrs" in matrix.cells["sweep.boundary.strict.nvme.intel"]["evidence"]["traces"]["mapped by"][0]
+    behind_an_iommu = (cell for cell in matrix.cells.values() if cell["iommu"] != "none" and cell["hits"])
+    assert [cell["id"] for cell in behind_an_iommu if "loan" not in cell["evidence"]] == []
 
 
 def test_a_cell_shows_its_own_console_and_the_kernels_whole_report(matrix):

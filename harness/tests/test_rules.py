@@ -30,6 +30,7 @@ def test_a_failure_names_its_weakness_and_smallest_case_and_repeats(dmagate, pla
     first_lines = ran.stdout.splitlines()[:8]
     assert first_lines[0] == "sweep.rights.deferred.virtio-net.intel fails (weakness: rights)"
     assert any("dma_map_single(1 byte at offset 0, DMA_TO_DEVICE)" in line for line in first_lines)
+    assert "iommu_dma_map_page" in ran.stdout.partition("mapped by:")[2]
     again = dmagate(*shlex.split(ran.cell["evidence"]["command"])[1:]).exits(1)
     again.out /= "repeat"
     assert again.cell["evidence"]["detail"].partition(";")[0] == ran.cell["evidence"]["detail"].partition(";")[0]
@@ -41,6 +42,19 @@ def test_a_failure_names_its_weakness_and_smallest_case_and_repeats(dmagate, pla
 )
 def test_real_io_shows_a_breach_without_the_module(dmagate, planted, name, scenario):
     assert run(dmagate, planted[:1], name, "-k", scenario).exits(1).cell["verdict"] == "exposed"
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario", "variant"),
+    [
+        ("resource-is-writable", "sweep.rights", "resource"),
+        ("nvme-one-long-segment-writable", "sweep.rights", "real-io"),
+        ("virtio-net-length-omits-header", "ring.length", "one-too-many"),
+    ],
+)
+def test_a_rare_shape_is_tried(dmagate, planted, name, scenario, variant):
+    variants = run(dmagate, planted, name, "-k", scenario).cell["variants"]
+    assert [key for key, each in variants.items() if each["verdict"] == "exposed"] == [variant]
 
 
 def test_a_window_that_never_closes_on_one_cpu(dmagate, planted):

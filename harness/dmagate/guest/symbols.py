@@ -3,9 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
+from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 MAX_FUNCTION = 1 << 17  # what lies further from any symbol is generated code, such as a BPF filter
+PADDING = ("__pfx_", "__cfi_")
 CODE = re.compile(r"^([0-9a-f]{16}) [tTwW] (\S+)(?:\s+\[(\S+)\])?$", re.M)
 
 
@@ -27,13 +30,14 @@ class Symbol(NamedTuple):
 
 class Symbols:
     def __init__(self, kallsyms: str) -> None:
-        lines = sorted(CODE.findall(kallsyms), key=lambda line: line[0])
-        starts = sorted({int(address, 16) for address, _, _ in lines})
-        ends = dict(zip(starts, [*starts[1:], 1 << 64], strict=False))
+        # The padding before each function has a symbol too, which doubles their number.
+        lines = sorted((line for line in CODE.findall(kallsyms) if not line[1].startswith(PADDING)), key=itemgetter(0))
+        starts = [int(address, 16) for address, _, _ in lines]
+        ends = dict(pairwise([*starts, 1 << 64]))  # of several names for one address, the last has its end
         self.all = [
-            Symbol(start, min(ends[start], start + MAX_FUNCTION), *rest)
-            for address, *rest in lines
-            if (start := int(address, 16))
+            Symbol(start, min(ends[start], start + MAX_FUNCTION), label, module)
+            for start, (_, label, module) in zip(starts, lines, strict=True)
+            if start
         ]
         self._by_function: dict[str, list[Symbol]] = {}
         for symbol in self.all:

@@ -1,5 +1,6 @@
 """Tells which of the kernel's calls lent the memory that a fault has hit, and which took it back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from dmagate.guest.unwinding import Frame, unwind
 RESULT = 6  # the operand after the arguments
 MAX_FRAMES = 12
 DIRECTIONS = dict(enumerate(("DMA_BIDIRECTIONAL", "DMA_TO_DEVICE", "DMA_FROM_DEVICE")))
-# The functions that are noted when they run inside a call of the DMA API
-INSIDE = r"(?!__pfx_|__cfi_|_*trace|perf_)\w*?(iommu|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn)\w*"
+# Functions are noted inside a call of the DMA API if their names hold one of these.
+INSIDE = re.compile("iommu|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn")
+NOT_INSIDE = ("trace", "__trace", "perf_")
 
 _ALLOCATED = {"operand": 2, "indirect": True, "length": 1, "fails-with-zero": True}
 _MAPPED = {"operand": RESULT, "length": 2, "direction": 3}
@@ -44,8 +46,9 @@ _DEFAULTS = dict.fromkeys(("ends", "indirect", "fails-with-zero"), False)
 def follow_loans(session: Session) -> None:
     symbols = session.stops.symbols
     api = [_DEFAULTS | where | {"address": entry} for name, where in API.items() for entry in symbols.entries_of(name)]
+    others = [s.start for s in symbols.all if INSIDE.search(s.label) and not s.label.startswith(NOT_INSIDE)]
     with session.stopped():
-        session.machine.monitor.command("observer-follow", api=api, others=symbols.entries(INSIDE))
+        session.machine.monitor.command("observer-follow", api=api, others=others)
 
 
 def _frame(symbols: Symbols, address: int, certain: bool) -> str:

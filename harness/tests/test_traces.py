@@ -29,7 +29,7 @@ def test_what_earlier_calls_left_is_no_part_of_a_chain_of_direct_calls(leftovers
 
 
 def test_an_indirect_call_is_bridged_and_marked():
-    stale, indirect, above = returning_to(30), returning_to(3), returning_to(4, 3)
+    stale, indirect, above = returning_to(30, 31), returning_to(3), returning_to(4, 3)
     chain = unwind(SYMBOLS, [returning_to(2, 1), stale, indirect, above])
     assert chain[1:] == [(indirect.address, False), (above.address, True)]
 

@@ -9,7 +9,7 @@ from dmagate.guest.symbols import Symbols
 LOOKAHEAD = 12  # return addresses; one frame seldom holds more stale ones
 THUNKS = ("__x86_indirect", "__SCT__", "its_")
 # What a link adds to a chain's score: a direct call of the function below, an indirect call, a call that jumped on.
-CERTAIN, INDIRECT, JUMPED = 2, -1, -3
+CERTAIN, INDIRECT, JUMPED = 4, 1, -8
 
 
 class Frame(NamedTuple):

@@ -12,7 +12,7 @@ test: setup test-packages
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: setup test-packages
-	@sh harness/tools/install-packages.sh clang libclang-rt-dev
+	@sh harness/tools/install-packages.sh clang libclang-rt-dev lld llvm
 	$(BIN)/pytest -m slow $(ARGS)
 
 mutants: setup

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 
 from dmagate import cache, host, paths
@@ -17,6 +18,16 @@ CONFIGS = paths.GUEST_KERNEL / "config"
 TESTABLE = CONFIGS / "testable.config"
 # Without these, each build would differ and relink.
 IDENTITY = ("KBUILD_BUILD_USER=dmagate", "KBUILD_BUILD_HOST=dmagate", "KBUILD_BUILD_VERSION=1")
+
+
+class Reference(StrEnum):
+    LTS = "lts"
+    MAINLINE = "mainline"
+
+    @property
+    def project(self) -> str:
+        """Its name in `origin.find` and `CHANGES`."""
+        return "linux" if self is Reference.LTS else "mainline"
 
 
 def options_in(config: Path) -> dict[str, str]:
@@ -45,15 +56,15 @@ def _configure(building: BuildTree, make: host.Command, fragments: Sequence[Path
     stamp.write_text(wanted_key)
 
 
-def build(*, patches: Sequence[Path] = (), flavour: str | None = None) -> Path:
+def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference: Reference = Reference.LTS) -> Path:
     """Return a folder with bzImage, vmlinux, config and the modules.
 
     `patches` go on top of the project's own. `flavour` names more fragments in guest-kernel/config, joined by +.
     """
-    if not patches and not flavour and (built := prebuilt.part("linux", "linux")):
+    if not patches and not flavour and (built := prebuilt.part(reference.project, reference.project)):
         return built
-    source = origin.find("linux")
-    changes = replace(CHANGES["linux"], extra_patches=tuple(patches))
+    source = origin.find(reference.project)
+    changes = replace(CHANGES[reference.project], extra_patches=tuple(patches))
     fragments = [TESTABLE, CONFIGS / "reference.config"]
     if flavour:
         fragments += [CONFIGS / f"{name}.config" for name in flavour.split("+")]

@@ -84,6 +84,7 @@ def _exit_code(found: model.Audit, baseline: model.Audit | None, remarks: Sequen
 def audit(
     context: Context,
     kernel: options.KernelOption = None,
+    references: options.ReferenceOption = None,
     protections: options.ProtectionsOption = None,
     devices: options.DevicesOption = None,
     defines: options.DefineOption = None,
@@ -107,7 +108,7 @@ def audit(
     earlier = _load_baseline(baseline) if baseline else None
     outputs.AUDIT.check(out, baseline)
     context.with_resource(outputs.AUDIT.taken(out))
-    setup = common.prepare(kernel, devices=selection.devices)
+    setup = common.prepare(kernel, devices=selection.devices, reference=options.reference(references))
     setup = replace(setup, kernel=replace(setup.kernel, vmlinux=vmlinux or setup.kernel.vmlinux))
     if any(DEVICES[name].standalone for name in selection.devices):
         nic.build()

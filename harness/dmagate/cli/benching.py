@@ -83,6 +83,7 @@ def bench(
         list[str] | None, Argument(metavar="[WORKLOAD]...", help=f"Default: all of {', '.join(WORKLOADS)}.")
     ] = None,
     kernel: options.KernelOption = None,
+    references: options.ReferenceOption = None,
     protections: options.ProtectionsOption = None,
     devices: options.DevicesOption = None,
     defines: options.DefineOption = None,
@@ -112,7 +113,7 @@ def bench(
         raise UsageError("--margin has to be a number")
     outputs.BENCH.check(out, baseline)
     context.with_resource(outputs.BENCH.taken(out))
-    setup = common.prepare(kernel, devices=used)
+    setup = common.prepare(kernel, devices=used, reference=options.reference(references))
     before = {row.protection for row in earlier.rows} if earlier else set()
     usual = plan.protections_of(setup.kernel, before)
     chosen = selection.protections([name for name in usual if name in before or not PROTECTIONS[name].as_found])

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from dmagate import results, terms, waivers
 from dmagate.builds import initramfs, linux, qemu
+from dmagate.builds.linux import Reference
 from dmagate.cell import plan
 from dmagate.cell.work import Setup
 from dmagate.cli.ending import Done as Done
@@ -67,7 +68,9 @@ def finish(judgement: Judgement, out: Path | None = None) -> NoReturn:
     raise Done(judgement.exit)
 
 
-def open_kernel(parts: Sequence[Path] | None, devices: Sequence[str] = ()) -> Kernel:
+def open_kernel(
+    parts: Sequence[Path] | None, devices: Sequence[str] = (), reference: Reference = Reference.LTS
+) -> Kernel:
     """With the modules of these devices, and of the user's protections."""
     used = [*(DEVICES[name] for name in devices), *PROTECTIONS.values()]
     theirs = {name: own.read(name, part.defined_at) for part in used for name in part.modules if own.is_file(name)}
@@ -79,7 +82,7 @@ def open_kernel(parts: Sequence[Path] | None, devices: Sequence[str] = ()) -> Ke
         return own.added(kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted})), theirs)
     more = {name for device in devices for name in DEVICES[device].modules} - {*ALL_MODULES, *theirs}
     flavour = "drivers" + "+vmxnet3" * ("vmxnet3" in more) if more else None
-    return own.added(kernel.from_build(linux.build(flavour=flavour)), theirs)
+    return own.added(kernel.from_build(linux.build(flavour=flavour, reference=reference)), theirs)
 
 
 def _try_to_build_qemu() -> None:
@@ -92,6 +95,7 @@ def prepare(
     own_qemu: Path | None = None,
     devices: Sequence[str] = (),
     programs: Mapping[str, Path] = {},
+    reference: Reference = Reference.LTS,
 ) -> Setup:
     """Build or open all that a guest needs. `programs` has more files for it, by their paths there."""
     for device in (DEVICES[name] for name in devices if DEVICES[name].defined_at):
@@ -99,6 +103,6 @@ def prepare(
     if not parts and not own_qemu:
         # Each build has stretches that use one core. This one's errors come up again below.
         threading.Thread(target=_try_to_build_qemu, daemon=True).start()
-    opened = open_kernel(parts, devices)
+    opened = open_kernel(parts, devices, reference)
     root = initramfs.build({**opened.guest_files, **programs})
     return Setup(own_qemu.absolute() if own_qemu else qemu.build(), opened, root)

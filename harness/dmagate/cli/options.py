@@ -9,6 +9,7 @@ from typer import Option
 from typer.core import TyperCommand, TyperOption
 
 from dmagate import progress
+from dmagate.builds.linux import Reference
 from dmagate.cell import plan
 from dmagate.errors import SetupError, UsageError
 from dmagate.machine.tables import DEVICES, Part
@@ -23,6 +24,9 @@ KernelOption = Annotated[
         help="A part of the kernel: build folder, bzImage, UKI, modules folder, config, tarball, .deb or .rpm. "
         "Repeat it for more parts. Default: the reference kernel.",
     ),
+]
+ReferenceOption = Annotated[
+    list[Reference] | None, Option("--reference", help="The kernel to build when there is no --kernel. Default: lts.")
 ]
 ProtectionsOption = Annotated[
     list[str] | None, Option("-p", "--protections", metavar="LIST", help="Default: all that the kernel has.")
@@ -69,6 +73,10 @@ def only(option: str, values: Sequence[T] | None) -> T | None:
     if len(set(values or ())) > 1:
         raise UsageError(f"{option} takes one value, and was given {' and '.join(map(str, values or ()))}")
     return values[0] if values else None
+
+
+def reference(given: Sequence[Reference] | None) -> Reference:
+    return only("--reference", given) or Reference.LTS
 
 
 class Command(TyperCommand):

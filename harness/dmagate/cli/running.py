@@ -69,6 +69,7 @@ def _plan(keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], kernel: Ke
 def run(
     context: Context,
     kernel: options.KernelOption = None,
+    references: options.ReferenceOption = None,
     protections: options.ProtectionsOption = None,
     devices: options.DevicesOption = None,
     iommus: options.IommusOption = None,
@@ -122,7 +123,8 @@ def run(
         probe.require_qemu(own_qemu, selection.parts)
 
     context.with_resource(outputs.RUN.taken(out))
-    setup = common.prepare(kernel, own_qemu, selection.devices, brought)
+    ours = options.reference(references)
+    setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours)
     if standalone:
         nic.build()
     setup = replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders)
@@ -142,7 +144,7 @@ def run(
         qemu=probe.qemu_version(setup.qemu),
         sources={
             name: prebuilt.source_of(file) or str(origin.find(name))
-            for name, own, file in (("qemu", own_qemu, setup.qemu), ("linux", kernel, setup.kernel.image))
+            for name, own, file in (("qemu", own_qemu, setup.qemu), (ours.project, kernel, setup.kernel.image))
             if not own
         },
         kernel=common.identify(setup.kernel),
@@ -160,7 +162,7 @@ def run(
         *(("--define", each) for each in defines or ()),
     ]
     given += [("--qemu", own_qemu), ("--append", append), ("--repeat", repeat), ("--seed", seed)]
-    given += [("--accel", setup.accel != "tcg" and setup.accel)]
+    given += [("--accel", setup.accel != "tcg" and setup.accel), ("--reference", references and ours)]
 
     def command_for(key: CellKey) -> str:
         cell = ["-p", key.protection, "-d", key.device, "--iommu", key.iommu, "-k", key.id]
@@ -168,7 +170,7 @@ def run(
         return shlex.join(["dmagate", "run", *(str(word) for pair in given if pair[1] for word in pair), *cell])
 
     def reference() -> Setup:
-        built = common.prepare(None, setup.qemu, selection.devices, brought)
+        built = common.prepare(None, setup.qemu, selection.devices, brought, ours)
         return replace(setup, kernel=built.kernel, initramfs=built.initramfs)
 
     inspect = inspector(found, gdb=gdb) if keep or gdb else None

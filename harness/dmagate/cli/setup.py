@@ -18,6 +18,7 @@ from dmagate.sources import origin
 
 def build(
     kernel: common.KernelOption = None,
+    references: options.ReferenceOption = None,
     devices: options.DevicesOption = None,
     defines: options.DefineOption = None,
     refresh: Annotated[bool, Option("--refresh", help="Fetch the sources again, for their newest versions.")] = False,
@@ -26,9 +27,9 @@ def build(
     defining.load(defines)
     names = options.chosen("device", devices, DEVICES)
     if refresh:
-        for project in origin.MARKERS:
+        for project in (options.reference(references).project, "qemu"):
             origin.find(project, refresh=True)
-    setup = common.prepare(kernel, devices=names)
+    setup = common.prepare(kernel, devices=names, reference=options.reference(references))
     print(f"qemu: {setup.qemu}\nkernel: {setup.kernel.image}\ninitramfs: {setup.initramfs}", flush=True)
     try:
         print(f"nic: {nic.build()}")
@@ -43,6 +44,7 @@ def config() -> None:
 
 def shell(
     kernel: common.KernelOption = None,
+    references: options.ReferenceOption = None,
     protection: Annotated[list[str] | None, Option("-p", "--protection", help="Default: deferred.")] = None,
     device: Annotated[list[str] | None, Option("-d", "--device", help="Default: e1000e.")] = None,
     iommu: Annotated[list[str] | None, Option(help="Default: intel.")] = None,
@@ -61,7 +63,7 @@ def shell(
     )
     if len(keys) != 1:
         raise UsageError("a shell takes one protection, one device and one IOMMU")
-    setup = common.prepare(kernel, devices=[keys[0].device])
+    setup = common.prepare(kernel, devices=[keys[0].device], reference=options.reference(references))
     spec, guests = setup.spec(keys[0].protection, keys[0].device, keys[0].iommu, append), GuestCache()
     cmdline.check([spec])
     try:

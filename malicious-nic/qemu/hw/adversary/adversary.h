@@ -36,6 +36,10 @@ void race_notice(Adversary *adv, hwaddr addr, hwaddr len);
 /* NULL if the address is not translated.  The BQL keeps the region alive. */
 IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr);
 
+/* Take a command's optional page size. */
+bool observer_page_size(bool given, uint32_t value, uint32_t *size,
+                        Error **errp);
+
 uint64_t observer_physical(const IOMMUTLBEntry *entry, hwaddr addr);
 
 /* Where an access to @addr would land, and whether only the IOTLB says so. */

@@ -1,5 +1,5 @@
 /*
- * Follows an x86-64 guest's calls of Linux's DMA API, without stopping it
+ * Follows a guest's calls of Linux's DMA API, without stopping it
  *
  * A call is opened at its function's entry.  Its return address is then hooked
  * too, and the stack pointer tells which open call returns there.
@@ -23,16 +23,11 @@
 #include "system/memory.h"
 #include "system/runstate.h"
 #include "system/tcg.h"
+#include "adversary.h"
 #include "loans.h"
 
-#define KERNEL_TEXT 0xffffffff80000000ULL
-#define STACK_SEARCHED (3 * KiB)
 #define STACK_SIZE (16 * KiB)
 #define MAX_OPEN 32
-
-/* As gdb numbers them */
-enum { GDB_RAX = 0, GDB_RSP = 7 };
-static const int argument_registers[CALL_RESULT] = { 5, 4, 3, 2, 8, 9 };
 
 QemuMutex calls_lock;
 static GHashTable *functions; /* by address */
@@ -47,7 +42,7 @@ uint64_t guest_word(CPUState *cpu, uint64_t address)
            0 : le64_to_cpu(word);
 }
 
-static uint64_t guest_register(CPUState *cpu, int number)
+uint64_t guest_register(CPUState *cpu, int number)
 {
     g_autoptr(GByteArray) value = g_byte_array_new();
 
@@ -74,39 +69,22 @@ static void retranslate(CPUState *cpu, uint64_t pc)
     }
 }
 
-/* The stack's last page is followed by a hole, so it is read page by page. */
-static void search_stack(CPUState *cpu, Call *call)
-{
-    uint64_t words[STACK_SEARCHED / 8] = {};
-    size_t first = MIN(sizeof(words), 4 * KiB - call->sp % (4 * KiB));
-
-    cpu_memory_rw_debug(cpu, call->sp, words, first, false);
-    cpu_memory_rw_debug(cpu, call->sp + first, (uint8_t *)words + first,
-                        sizeof(words) - first, false);
-    for (int i = 0; i < ARRAY_SIZE(words); i++) {
-        uint64_t word = le64_to_cpu(words[i]);
-
-        if (word >= KERNEL_TEXT && call->stack_len < CALL_MAX_STACK) {
-            call->stack[call->stack_len++] = word;
-        }
-    }
-}
-
 static void open_call(CPUState *cpu, const ObserverFunction *function,
                       uint64_t sp)
 {
+    const Convention *convention = guest_convention();
     Call *call = g_rc_box_new0(Call);
 
     call->function = function;
     call->sp = sp;
     call->clock = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
     for (int i = 0; i < CALL_RESULT; i++) {
-        call->operands[i] = guest_register(cpu, argument_registers[i]);
+        call->operands[i] = guest_register(cpu, convention->arguments[i]);
     }
     /* A struct device begins with a pointer to its name. */
     cpu_memory_rw_debug(cpu, guest_word(cpu, call->operands[0]), call->device,
                         sizeof(call->device) - 1, false);
-    search_stack(cpu, call);
+    convention->save_stack(cpu, call);
     if (function->ends) {
         loans_note(cpu, call);
     }
@@ -134,7 +112,8 @@ static void note_inside(Call *call, uint64_t pc)
 
 static void reached(CPUState *cpu, uint64_t pc)
 {
-    uint64_t sp = guest_register(cpu, GDB_RSP);
+    const Convention *convention = guest_convention();
+    uint64_t sp = guest_register(cpu, convention->stack_pointer);
     const ObserverFunction *function;
     bool entry;
 
@@ -144,8 +123,9 @@ static void reached(CPUState *cpu, uint64_t pc)
     for (unsigned int i = open_calls->len; i--;) {
         Call *call = g_ptr_array_index(open_calls, i);
 
-        if (sp == call->sp + 8 && pc == call->stack[0]) {
-            call->operands[CALL_RESULT] = guest_register(cpu, GDB_RAX);
+        if (sp == call->sp + convention->pushed && pc == call->stack[0]) {
+            call->operands[CALL_RESULT] = guest_register(cpu,
+                                                         convention->result);
             if (!call->function->ends) {
                 loans_note(cpu, call);
             }
@@ -177,7 +157,7 @@ static bool operands_exist(const ObserverFunction *function)
 }
 
 void qmp_observer_follow(ObserverFunctionList *api, uint64List *others,
-                         Error **errp)
+                         bool has_page_size, uint32_t page_size, Error **errp)
 {
     static const CodeHook hook = { wanted, reached };
 
@@ -190,6 +170,10 @@ void qmp_observer_follow(ObserverFunctionList *api, uint64List *others,
             error_setg(errp, "A call has operands 0 to %d", CALL_RESULT);
             return;
         }
+    }
+
+    if (!observer_page_size(has_page_size, page_size, &loans_page, errp)) {
+        return;
     }
 
     functions = g_hash_table_new(NULL, NULL);

@@ -13,7 +13,6 @@
 #include "hw/core/cpu.h"
 #include "loans.h"
 
-#define PAGE (4 * KiB)
 #define KEPT_PER_PAGE 8
 #define MAX_LENGTH (16 * MiB)
 #define MAX_SEGMENTS 1024
@@ -23,12 +22,12 @@
 enum { SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
 enum { SG_CHAIN = 1, SG_END = 2 };
 
-enum { OPCODE_CALL = 0xe8, OPCODE_GROUP5 = 0xff, GROUP5_CALL = 2 };
-
 typedef struct Loan {
     uint64_t number, address, length;
     Call *begun, *ended;
 } Loan;
+
+uint32_t loans_page = 4 * KiB;
 
 /* By device and page, a GPtrArray of the latest loans, the oldest first */
 static GHashTable *pages;
@@ -48,7 +47,7 @@ static void loan_release(void *loan)
 
 static GPtrArray *loans_in(const char *device, uint64_t address)
 {
-    char *key = g_strdup_printf("%s %" PRIx64, device, address / PAGE);
+    char *key = g_strdup_printf("%s %" PRIx64, device, address / loans_page);
     GPtrArray *loans;
 
     pages = pages ?: g_hash_table_new(g_str_hash, g_str_equal);
@@ -68,7 +67,7 @@ static void begin(Call *call, uint64_t address, uint64_t length)
     Loan *loan = g_rc_box_new0(Loan);
 
     *loan = (Loan) { ++count, address, length, g_rc_box_acquire(call) };
-    for (uint64_t at = 0; at < address % PAGE + length; at += PAGE) {
+    for (uint64_t at = 0; at < address % loans_page + length; at += loans_page) {
         GPtrArray *loans = loans_in(call->device, address + at);
 
         if (loans->len == KEPT_PER_PAGE) {
@@ -82,7 +81,7 @@ static void begin(Call *call, uint64_t address, uint64_t length)
 /* One call may end the loans of many, if their addresses follow each other. */
 static void end(Call *call, uint64_t address, uint64_t length)
 {
-    for (uint64_t at = 0; at < address % PAGE + length; at += PAGE) {
+    for (uint64_t at = 0; at < address % loans_page + length; at += loans_page) {
         GPtrArray *loans = loans_in(call->device, address + at);
 
         for (unsigned int i = loans->len; i--;) {
@@ -144,26 +143,6 @@ void loans_note(CPUState *cpu, Call *call)
     }
 }
 
-/* NULL unless a call instruction may end at the address. */
-static ObserverFrame *describe_frame(uint64_t address)
-{
-    uint8_t code[7] = {}, *after = code + sizeof(code);
-    ObserverFrame frame = { .address = address };
-    bool is_call = false;
-
-    cpu_memory_rw_debug(first_cpu, address - sizeof(code), code, sizeof(code),
-                        false);
-    for (int size = 2; size <= sizeof(code); size++) {
-        is_call |= after[-size] == OPCODE_GROUP5 &&
-                   extract8(after[1 - size], 3, 3) == GROUP5_CALL;
-    }
-    if (after[-5] == OPCODE_CALL) {
-        frame.has_target = is_call = true;
-        frame.target = address + (int32_t)ldl_le_p(after - 4);
-    }
-    return is_call ? g_memdup2(&frame, sizeof(frame)) : NULL;
-}
-
 static ObserverCall *describe_call(const Call *call)
 {
     ObserverCall *described = g_new0(ObserverCall, 1);
@@ -171,10 +150,11 @@ static ObserverCall *describe_call(const Call *call)
     described->function = call->function->address;
     described->age = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) - call->clock;
     for (unsigned int i = call->stack_len; i--;) {
-        ObserverFrame *frame = describe_frame(call->stack[i]);
+        ObserverFrame frame = { .address = call->stack[i] };
 
-        if (frame) {
-            QAPI_LIST_PREPEND(described->stack, frame);
+        if (guest_convention()->follows_call(&frame)) {
+            QAPI_LIST_PREPEND(described->stack,
+                              g_memdup2(&frame, sizeof(frame)));
         }
     }
     for (unsigned int i = call->inside_len; i--;) {
@@ -232,7 +212,7 @@ ObserverLoanList *qmp_observer_loans(const char *name, uint64_t address,
     }
 
     for (int i = 0; i < 2 * NEARBY_PAGES; i++) {
-        int64_t distance = (i / 2 + 1) * (i % 2 ? PAGE : -PAGE);
+        int64_t distance = (i / 2 + 1) * (i % 2 ? 1LL : -1LL) * loans_page;
         Loan *near = loan_at(name, address + distance, true);
 
         if (near && near != own &&

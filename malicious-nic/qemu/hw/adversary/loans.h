@@ -20,14 +20,28 @@ typedef struct Call {
     int64_t clock;
     uint64_t sp;
     uint64_t operands[CALL_RESULT + 1];
-    /* The words on the stack that point into the kernel's code */
+    /* What may be return addresses, the innermost first */
     uint64_t stack[CALL_MAX_STACK];
     /* The noted functions that ran before it returned */
     uint64_t inside[CALL_MAX_INSIDE];
     unsigned int stack_len, inside_len;
 } Call;
 
+/* Registers are numbered as gdb numbers them. */
+typedef struct Convention {
+    int arguments[CALL_RESULT], result, stack_pointer;
+    int pushed; /* the bytes that a call puts on the stack */
+    /* Fill in @call's stack, at its function's entry. */
+    void (*save_stack)(CPUState *cpu, Call *call);
+    /* Whether a call may end at @frame's address.  It may tell the target. */
+    bool (*follows_call)(ObserverFrame *frame);
+} Convention;
+
 extern QemuMutex calls_lock;
+extern uint32_t loans_page; /* the size of the guest's pages */
+
+const Convention *guest_convention(void);
+uint64_t guest_register(CPUState *cpu, int number);
 
 /* 0 if there is nothing at the address */
 uint64_t guest_word(CPUState *cpu, uint64_t address);

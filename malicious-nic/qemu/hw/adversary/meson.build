@@ -2,6 +2,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'adversary.c',
   'calls.c',
   'clock.c',
+  'conventions.c',
   'loans.c',
   'observer.c',
   'race.c',

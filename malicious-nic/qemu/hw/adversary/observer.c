@@ -5,6 +5,8 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/host-utils.h"
+#include "qemu/units.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-adversary.h"
 #include "hw/core/cpu.h"
@@ -19,6 +21,17 @@ IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr)
 
     memory_region_unref(mr);
     return mr ? memory_region_get_iommu(mr) : NULL;
+}
+
+bool observer_page_size(bool given, uint32_t value, uint32_t *size,
+                        Error **errp)
+{
+    if (given && (value < 4 * KiB || !is_power_of_2(value))) {
+        error_setg(errp, "A page's size is a power of two, from 4 KiB");
+        return false;
+    }
+    *size = given ? value : 4 * KiB;
+    return true;
 }
 
 static void inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen)

@@ -164,7 +164,7 @@ static bool reach_find(Reach *reach, const char *device, Error **errp)
 
 static void search_page(GArray *found, Way page, uint8_t byte, uint16_t least)
 {
-    hwaddr offset, length = PAGE;
+    hwaddr offset, length = page.length;
     const uint8_t *start, *end, *at;
     MemoryRegion *mr;
 
@@ -191,19 +191,20 @@ static void search_page(GArray *found, Way page, uint8_t byte, uint16_t least)
     }
 }
 
-static GArray *search(GArray *ways, ObserverRun *wanted)
+static GArray *search(GArray *ways, ObserverRun *wanted, hwaddr page_size)
 {
     GArray *found = g_array_new(false, false, sizeof(Way));
 
     for (unsigned int i = 0; i < ways->len; i++) {
         Way page = g_array_index(ways, Way, i);
 
-        for (hwaddr left = page.length / PAGE; left; left--) {
-            if (!wanted->has_page || wanted->page == page.address / PAGE) {
+        for (hwaddr left = page.length; left; left -= page.length) {
+            page.length = MIN(left, page_size - page.address % page_size);
+            if (!wanted->has_page || wanted->page == page.address / page_size) {
                 search_page(found, page, wanted->byte, wanted->least);
             }
-            page.address += PAGE;
-            page.physical += PAGE;
+            page.address += page.length;
+            page.physical += page.length;
         }
     }
     return found;
@@ -211,24 +212,29 @@ static GArray *search(GArray *ways, ObserverRun *wanted)
 
 ObserverReach *qmp_observer_reach(const char *device, ObserverRun *holding,
                                   bool has_first, uint32_t first,
-                                  bool has_pages, uint32_t pages, Error **errp)
+                                  bool has_pages, uint32_t pages,
+                                  bool has_page_size, uint32_t page_size,
+                                  Error **errp)
 {
     g_auto(Reach) reach = {};
     g_autoptr(GArray) ways = NULL;
     ObserverReach *result;
 
-    if (!reach_find(&reach, device, errp)) {
+    if (!reach_find(&reach, device, errp) ||
+        !observer_page_size(has_page_size, page_size, &page_size, errp)) {
         return NULL;
     }
     if (pages) {
-        hwaddr start = first * PAGE, length = pages * PAGE;
+        hwaddr start = (hwaddr)first * page_size;
+        hwaddr length = (hwaddr)pages * page_size;
 
         g_array_set_size(reach.ways, 0);
         add_way(&reach, (Way) {
             start, start, length, IOMMU_RW | WAY_LIVE
         });
     }
-    ways = holding ? search(reach.ways, holding) : g_array_ref(reach.ways);
+    ways = holding ? search(reach.ways, holding, page_size) :
+                     g_array_ref(reach.ways);
 
     result = g_new0(ObserverReach, 1);
     result->bypassed = reach.outline.bypassed;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * The guest's init: makes system calls for the harness, which sends them over
- * the second serial port.
+ * the second serial port.  The build defines PORT as its path.
  *
  * A request is a batch of calls.  They run back to back, so that no trip to
  * the host falls between them, and then all the replies are sent.  Numbers are
@@ -240,7 +240,9 @@ int main(void)
 	mount_or_die("proc", "/proc");
 	mount_or_die("sysfs", "/sys");
 	setenv("PATH", "/bin", 1);
-	open_port("/dev/ttyS1");
+	if (access("/bin/ls", F_OK) && system("busybox --install -s /bin"))
+		errx(1, "installing busybox");
+	open_port(PORT);
 	fputs(GREETING, to_host);
 
 	for (;;) {

@@ -22,7 +22,7 @@
 #define ARENA_SIZE	SZ_4M
 #define MAX_SEGMENTS	320
 #define SOILED_SIZE	((u32)SZ_32K)	/* larger free blocks take too long to fill each time */
-#define SEG_BOUNDARY	(SZ_16K - 1)
+#define SEG_BOUNDARY	(4 * PAGE_SIZE - 1)
 
 /* All up to struct lent is mirrored in harness/dmagate/rules/module_lender.py. */
 enum loans_command { LOANS_DESCRIBE = 0xdd00, LOANS_BEGIN, LOANS_END, LOANS_SOIL, LOANS_STARVE };

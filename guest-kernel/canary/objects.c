@@ -13,6 +13,7 @@
 #include <linux/module.h>
 #include <linux/mutex.h>
 #include <linux/pci.h>
+#include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
@@ -217,7 +218,10 @@ static struct miscdevice canary_misc = {
 	.fops = &canary_fops,
 };
 
-/* Allocate until two objects share a page, which takes few tries even in a shuffled slab. */
+/*
+ * Allocate until two objects share a page, which takes few tries even in a
+ * shuffled slab.  In a page of more than 4 KiB, they lie at opposite ends.
+ */
 static void __init canary_find_neighbours(void)
 {
 	void *objects[64];
@@ -231,7 +235,8 @@ static void __init canary_find_neighbours(void)
 			unsigned long one = (unsigned long)objects[i];
 			unsigned long other = (unsigned long)objects[count];
 
-			if (one && other && PFN_DOWN(one) == PFN_DOWN(other)) {
+			if (one && other && PFN_DOWN(one) == PFN_DOWN(other) &&
+			    max(one, other) - min(one, other) + SZ_4K > PAGE_SIZE) {
 				swap(canaries[CANARY_BUFFER].address, objects[i]);
 				swap(canaries[CANARY_NEIGHBOUR].address, objects[count]);
 			}

@@ -1,12 +1,15 @@
 """The public API, for scenarios. docs/writing-a-scenario.md is its manual, and docs/api.md lists it."""
 
+from typing import TYPE_CHECKING
+
+from dmagate.architectures import Architecture, Image, Version
 from dmagate.devices.adversary import Access, Adversary, Journal
 from dmagate.devices.generic_disk import GenericDisk
 from dmagate.devices.generic_nic import GenericNic
 from dmagate.devices.nic import Nic
 from dmagate.devices.nvme import Nvme
 from dmagate.devices.observer import IommuState, Observer, Route, Translation
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 from dmagate.devices.virtio_nic import VirtioNic, Virtqueue
 from dmagate.devices.ways import Listing, Reach, Way
 from dmagate.effect import Effect
@@ -28,6 +31,7 @@ from dmagate.machine.console import Console
 from dmagate.machine.spec import Limits, Slot, Spec
 from dmagate.machine.tables import Device, Iommu, Part, Protection, Weakness
 from dmagate.machine.vm import Machine
+from dmagate.pages import page_size as _page_size
 from dmagate.rules import leftovers
 from dmagate.rules.bulk import Bulk, DiskBulk, NicBulk
 from dmagate.rules.cases import Cases
@@ -51,6 +55,17 @@ from dmagate.traffic.network import Network
 from dmagate.traffic.readers import BANNED, PERMITTED, Reader
 from dmagate.traffic.skb import Skb
 
+PAGE: int  # the size of the guest's pages: a scenario's file is imported anew for the kernel under test
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for this
+
+    def __getattr__(name: str) -> int:
+        if name != "PAGE":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _page_size()
+
+
 __all__ = [
     "ALLOWED",
     "BANNED",
@@ -68,6 +83,7 @@ __all__ = [
     "Agent",
     "Answer",
     "Api",
+    "Architecture",
     "Arrival",
     "Bulk",
     "Call",
@@ -91,6 +107,7 @@ __all__ = [
     "GenericNic",
     "Guest",
     "Held",
+    "Image",
     "Inconclusive",
     "IoLender",
     "Iommu",
@@ -152,6 +169,7 @@ __all__ = [
     "Translation",
     "UserMemory",
     "Variant",
+    "Version",
     "VirtioNic",
     "Virtqueue",
     "Way",

@@ -44,9 +44,8 @@ def key(*parts: str | bytes | Path) -> str:
 @functools.cache
 def harness_key() -> str:
     """A digest of the code that runs a cell."""
-    return key(
-        *(paths.PACKAGE / name for name in ("machine", "devices", "guest", "traffic", "rules", "scenarios", "cell"))
-    )
+    folders = "architectures", "machine", "devices", "guest", "traffic", "rules", "scenarios", "cell"
+    return key(*(paths.PACKAGE / name for name in folders))
 
 
 @contextmanager

@@ -77,6 +77,11 @@ class Cell(Outcome):
 class KernelId(Model):
     release: str
     sha256: str = Field(description="Of the boot image.")
+    architecture: str = Field(default="x86-64", description="x86-64 or arm64. A file that names none is of x86-64.")
+
+    @property
+    def title(self) -> str:
+        return self.release + f" on {self.architecture}" * (self.architecture != "x86-64")
 
 
 class Plan(Model):

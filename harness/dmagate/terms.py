@@ -13,6 +13,11 @@ def _earlier(cell: Cell) -> EarlierCell:
     return EarlierCell(verdict=cell.verdict, mode=cell.mode, in_force=cell.in_force, variants=variants)
 
 
+def require_comparable(baseline: Results, architecture: str) -> None:
+    if (theirs := baseline.kernel.architecture) != architecture:
+        raise UsageError(f"the baseline is of a kernel for {theirs}, and cannot judge one for {architecture}")
+
+
 def _digest(baseline: Results, results: Results) -> Baseline:
     planned = set(results.whole_plan)
     others = [cell for cell in baseline.cells if cell.id not in planned]
@@ -37,6 +42,7 @@ def of(
     today = today or datetime.now(UTC).date()
     terms = results.terms.model_copy() if results.terms else Terms(day=today)
     if baseline:
+        require_comparable(baseline, results.kernel.architecture)
         terms.baseline = _digest(baseline, results)
     if waivers is not None:
         terms.day, terms.waivers = today, [*waivers, *(waiver for waiver in terms.waivers if waiver.shipped)]

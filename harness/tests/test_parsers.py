@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.devices.span import PAGE, Span, cut
+from dmagate import PAGE
+from dmagate.devices.span import Span, cut
 from dmagate.errors import UsageError
 from dmagate.kernels import image
 from dmagate.machine.channels import Switchboard

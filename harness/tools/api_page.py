@@ -104,6 +104,8 @@ def _function(name: str, function: typing.Any) -> str:
 
 def _constant(name: str, value: object) -> str:
     """Its remark is on its own line or the line before, in the module from which it is exported."""
+    if own := re.search(rf"^({name}: \w+)  # (.*)", inspect.getsource(dmagate), re.M):
+        return _item(own[1], own[2])
     origin = re.search(rf"^from (\S+) import (?:\([^)]*|.*)\b{name}\b", inspect.getsource(dmagate), re.M)
     assert origin
     line = re.search(rf"^[\w, ]*\b{name}\b[\w, ]* = .*", inspect.getsource(sys.modules[origin[1]]), re.M)

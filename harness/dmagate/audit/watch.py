@@ -10,12 +10,12 @@ from dmagate.audit.blame import Setting
 from dmagate.audit.model import Audited, Cause, Finding, Reach
 from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
-from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.lines import lines_of
 from dmagate.guest.symbols import Symbols
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT, Spec
+from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 # Functions that work on their caller's memory, by the plugin's HELPER_ numbers
@@ -63,7 +63,7 @@ def _agreed_reach(guest: Guest, memory: plugins.AuditMemory) -> list[Way]:
         raise Inconclusive("the device can reach no page")
     for way in ways:
         needed = way.read * REACH_READ | way.write * REACH_WRITE | way.live * REACH_LIVE
-        if needed & ~int.from_bytes(believed[way.physical // PAGE :][:1], "little"):
+        if needed & ~int.from_bytes(believed[way.physical // page_size() :][:1], "little"):
             raise Inconclusive(f"the plugin does not know that the device can reach {way.physical:#x}")
     live = {way.physical for way in ways if way.live}
     if sum(believed.count(bits | REACH_LIVE) for bits in range(REACH_LIVE)) != len(live):

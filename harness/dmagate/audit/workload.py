@@ -7,11 +7,11 @@ from contextlib import suppress
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.cell.trial import RETRIES
 from dmagate.devices.nvme import QUEUE_DEPTH
-from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
-from dmagate.guest.disk import REQUEST_SIZE, Disk
+from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 from dmagate.scenarios.definition import Need
 from dmagate.scenarios.guest import Guest
 from dmagate.scenarios.variants import Owner, flows
@@ -75,13 +75,13 @@ def _network(guest: Guest, look: Look) -> None:
         _pass(net.router(flow))
         _read(reader := net.reader(Reader, flow))
         if flow.protocol == "tcp":
-            guest.agent.call(Sys.WRITE, reader.fd, guest.inbox, PAGE)
+            guest.agent.call(Sys.WRITE, reader.fd, guest.inbox, page_size())
 
 
 def _disk(guest: Guest, disk: Disk, look: Look) -> None:
     with guest.page(Owner.USER).lent(write=True):
         look()
-    for length in (512, PAGE, REQUEST_SIZE, INBOX_SIZE) * PACKETS:
+    for length in (512, page_size(), request_size(), INBOX_SIZE) * PACKETS:
         guest.agent.run(*disk.sending(guest.inbox, length), *disk.receiving(guest.inbox, length))
     cached = disk.open_file()
     for _ in range(PACKETS):
@@ -89,7 +89,7 @@ def _disk(guest: Guest, disk: Disk, look: Look) -> None:
         guest.agent.call(Sys.FADVISE, cached, 0, 0, os.POSIX_FADV_DONTNEED)
         guest.agent.run(*[Call(Sys.PREAD, cached, guest.inbox, INBOX_SIZE, 0)] * 2)
     for _ in range(QUEUE_DEPTH // 200 + 1):
-        guest.agent.run(*disk.receiving(guest.inbox, PAGE) * 200)
+        guest.agent.run(*disk.receiving(guest.inbox, page_size()) * 200)
 
 
 def exercise(guest: Guest, look: Look = lambda: None, bound: Look = lambda: None) -> None:

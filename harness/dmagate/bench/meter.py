@@ -9,10 +9,10 @@ from typing import Any
 from dmagate.bench.relay import await_quiet
 from dmagate.bench.rows import Kind, Row
 from dmagate.devices.reach import reach_map
-from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT
+from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 # The IOMMU driver's operations, which are called through pointers and so not inlined. Newer drivers share their
@@ -155,4 +155,4 @@ class Meter:
         """Caches keep what the busiest moment needed, which the clock decides. Without an IOMMU nobody can tell."""
         if self.guest.observer.iommu(DUT.id).tables:
             pages = {way.physical for way in reach_map(self.guest.observer, DUT.id) if way.live}
-            self.note(workload, "dma_memory", len(pages) * PAGE, "bytes", "timed")
+            self.note(workload, "dma_memory", len(pages) * page_size(), "bytes", "timed")

@@ -2,8 +2,8 @@
 
 from dmagate.bench.pair import MEGABYTE, QUIETLY, Pair, listening
 from dmagate.cell.plan import NEEDED_OPTIONS
-from dmagate.devices.span import PAGE
 from dmagate.machine.spec import DUT
+from dmagate.pages import page_size
 from dmagate.scenarios.definition import Need
 from dmagate.traffic import frames
 
@@ -76,4 +76,4 @@ def memory(pair: Pair) -> None:
             # Pages on the CPUs' lists are free too, though meminfo has them as used.
             script = "/ managed /{n+=$2} /pages free/{n-=$3} / count:/{n-=$2} END{print n}"
             pages = pair.guest.agent.shell(f"exec awk '{script}' /proc/zoneinfo")
-            pair.meter.note(f"memory.{2 * number}", "memory_used", int(pages) * PAGE, "bytes")
+            pair.meter.note(f"memory.{2 * number}", "memory_used", int(pages) * page_size(), "bytes")

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate import cache, host, paths
-from dmagate.builds import toolchain
+from dmagate.architectures import X86_64, Architecture
+from dmagate.builds import elf, toolchain
 from dmagate.builds.tree import environment
 from dmagate.errors import SetupError
 
@@ -38,21 +39,29 @@ def compile_into(folder: Path, make: host.Command, path: Sequence[str] = ()) -> 
 class Compiler:
     family: str
     major: int
+    architecture: Architecture
 
     def __str__(self) -> str:
-        return f"{self.family}-{self.major}"
+        return f"{self.program}-{self.major}"
+
+    @property
+    def program(self) -> str:
+        return toolchain.prefix(self.architecture) * (self.family == "gcc") + self.family
 
     def variables(self, *, exact: bool) -> list[str]:
         """Debian's headers name their own compiler, which this overrides."""
         suffix = f"-{self.major}" * exact
-        return [f"CC={self.family}{suffix}", *[f"LLVM={suffix or 1}"] * (self.family == "clang")]
+        found = [f"CC={self.program}{suffix}", *[f"LLVM={suffix or 1}"] * (self.family == "clang")]
+        if prefix := toolchain.prefix(self.architecture):
+            found += [f"ARCH={self.architecture.kbuild}", f"CROSS_COMPILE={prefix}"]
+        return found
 
 
-def _compiler_of(settings: str) -> Compiler:
+def _compiler_of(settings: str, architecture: Architecture) -> Compiler:
     found = re.search(r"^CONFIG_(GCC|CLANG)_VERSION=(\d{1,3})\d{4}$", settings, re.M)
     if not found:
         raise SetupError(f"its {SETTINGS} names no compiler; give headers that can build a module")
-    return Compiler(found[1].lower(), int(found[2]))
+    return Compiler(found[1].lower(), int(found[2]), architecture)
 
 
 def _make(headers: Path, objects: Path) -> list[str]:
@@ -66,7 +75,7 @@ def _make(headers: Path, objects: Path) -> list[str]:
 
 
 def _with_toolchain(folder: Path, headers: Path, compiler: Compiler) -> None:
-    tools = toolchain.fetch(compiler.family, compiler.major)
+    tools = toolchain.fetch(compiler.family, compiler.major, compiler.architecture)
 
     def take(source: str, target: str) -> None:
         if Path(source).is_file() and toolchain.is_program(Path(source)):
@@ -92,14 +101,25 @@ def _cause(error: Exception) -> str:
 
 def _host_has(compiler: Compiler) -> bool:
     """That compiler, or a later one."""
-    found = filter(None, (shutil.which(name, path=host.search_path()) for name in (str(compiler), compiler.family)))
+    found = filter(None, (shutil.which(name, path=host.search_path()) for name in (str(compiler), compiler.program)))
     return any(int(host.output([each, "-dumpversion"]).split(".")[0]) >= compiler.major for each in found)
 
 
-def _build(folder: Path, headers: Path) -> None:
-    compiler = _compiler_of((headers / SETTINGS).read_text(errors="replace"))
+def _require_host_programs(headers: Path) -> None:
+    """Headers bring Kbuild's helpers, built for the machine on which their modules were meant to be built."""
+    fixdep = headers / "scripts/basic/fixdep"
+    if fixdep.is_file() and elf.machine_of(fixdep) not in (None, X86_64.elf_machine):
+        raise SetupError(
+            f"their scripts do not run on {X86_64.name}; give the linux-kbuild package for {X86_64.debian}, "
+            "or the folder of a cross build"
+        )
+
+
+def _build(folder: Path, headers: Path, architecture: Architecture) -> None:
+    compiler = _compiler_of((headers / SETTINGS).read_text(errors="replace"), architecture)
     if (headers / "scripts").is_symlink() and not (headers / "scripts").exists():
         raise SetupError(f"{(headers / 'scripts').readlink()} is missing; add the linux-kbuild package with --kernel")
+    _require_host_programs(headers)
     make = _make(headers, headers)
     exact = bool(shutil.which(str(compiler), path=host.search_path()))
     try:
@@ -113,10 +133,10 @@ def _build(folder: Path, headers: Path) -> None:
             raise SetupError(f"{_cause(later)}; run where {compiler} and these headers are installed") from later
 
 
-def for_headers(headers: Path, sha256: str) -> Path:
+def for_headers(headers: Path, sha256: str, architecture: Architecture = X86_64) -> Path:
     """`sha256` is the kernel image's."""
     try:
         name = cache.key(sha256, SOURCE, *filter(Path.is_file, [headers / SETTINGS, headers / "Module.symvers"]))
-        return cache.entry("canary", name, lambda folder: _build(folder, headers)) / MODULE
+        return cache.entry("canary", name, lambda folder: _build(folder, headers, architecture)) / MODULE
     except (SetupError, FileNotFoundError, shutil.Error) as error:
         raise SetupError(f"it cannot be built against {headers.name}: {error}") from error

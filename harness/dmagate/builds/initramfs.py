@@ -1,4 +1,7 @@
-"""Builds the guest's root file system: the agent, the host's busybox, nft and iptables, and the kernel's modules."""
+"""Builds the guest's root file system: the agent, busybox, nft and iptables, and the kernel's modules.
+
+Those programs are the host's, or Debian's for a guest of another architecture.
+"""
 
 import re
 import shutil
@@ -8,11 +11,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dmagate import cache, host, paths
-from dmagate.builds import prebuilt
+from dmagate.architectures import X86_64, Architecture
+from dmagate.builds import cross, elf, foreign, prebuilt
 from dmagate.errors import SetupError
 
 AGENT = paths.GUEST_KERNEL / "agent/agent.c"
 PROGRAMS = ("busybox", "nft", "xtables-nft-multi")
+PACKAGES = ("busybox-static", "nftables", "iptables")
 ARCHIVE = "root.cpio"
 
 
@@ -43,47 +48,61 @@ def pack(root: Path, archive: Path) -> None:
     host.output([*command, "-O", archive], cwd=root, stdin=listing)
 
 
-def _iptables_extensions(files: Mapping[str, Path]) -> dict[str, Path]:
+def libraries_for(program: Path, architecture: Architecture) -> dict[str, Path]:
+    """By their paths in a guest of that architecture."""
+    if architecture.native:
+        return {name: path for name, path in with_libraries(program).items() if path != program}
+    return elf.libraries_of(program, foreign.root_with(architecture, PACKAGES))
+
+
+def _iptables_extensions(files: Mapping[str, Path], root: Path) -> dict[str, Path]:
     """iptables loads them from beside its library."""
     library = next(path for name, path in files.items() if "libxtables" in name).resolve()
     extensions = [library.parent / "xtables" / f"libxt_{name}.so" for name in ("standard", "string")]
-    return {str(path.relative_to("/")): path for path in extensions}
+    return {str(path.relative_to(root.resolve())): path for path in extensions}
 
 
-def base_files() -> dict[str, Path]:
-    """The host's files that every guest has, by their paths there."""
+def base_files(architecture: Architecture = X86_64) -> dict[str, Path]:
+    """The files that every guest has, by their paths there."""
+    root = Path("/") if architecture.native else foreign.root_with(architecture, PACKAGES)
     files: dict[str, Path] = {}
-    for program in PROGRAMS:
-        files |= with_libraries(Path(host.tool(program)))
-    return files | _iptables_extensions(files)
+    for name in PROGRAMS:
+        candidates = (root / folder / name for folder in ("bin", "sbin", "usr/bin", "usr/sbin"))
+        program = Path(host.tool(name)) if architecture.native else next(filter(Path.is_file, candidates))
+        files |= {f"bin/{name}": program} | libraries_for(program, architecture)
+    return files | _iptables_extensions(files, root)
 
 
-def lay_out_base(files: Mapping[str, Path], root: Path) -> None:
+def lay_out_base(files: Mapping[str, Path], root: Path, architecture: Architecture = X86_64) -> None:
     for folder in ("bin", "dev", "proc", "sys"):
         (root / folder).mkdir()
     _lay_out(files, root)
-    for applet in host.output(["busybox", "--list"]).split():
+    # Only the guest can ask a foreign busybox for its names, so the agent then has it make the rest.
+    for applet in host.output(["busybox", "--list"]).split() if architecture.native else ["sh"]:
         if not (root / "bin" / applet).exists():
             (root / "bin" / applet).symlink_to("busybox")
-    host.output(["gcc", "-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", "-o", root / "init", AGENT])
+    flags = ["-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", f'-DPORT="/dev/{architecture.serial}1"']
+    host.output([*cross.compiler(architecture), *flags, "-o", root / "init", AGENT])
 
 
-def _base() -> Path:
-    if built := prebuilt.part("initramfs"):
+def _base(architecture: Architecture) -> Path:
+    if architecture.native and (built := prebuilt.part("initramfs")):
         return built / ARCHIVE
-    files = base_files()
+    files = base_files(architecture)
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as root:
-            lay_out_base(files, Path(root))
+            lay_out_base(files, Path(root), architecture)
             pack(Path(root), folder / ARCHIVE)
 
     return cache.entry("initramfs", cache.key("base", AGENT, *files, *files.values()), make) / ARCHIVE
 
 
-def build(given: Mapping[str, Path], more_programs: Sequence[str | Path] = ()) -> Path:
+def build(
+    given: Mapping[str, Path], more_programs: Sequence[str | Path] = (), architecture: Architecture = X86_64
+) -> Path:
     """`given` has files by their paths in the guest, such as a kernel's modules."""
-    base, files = _base(), dict(given)
+    base, files = _base(architecture), dict(given)
     for program in more_programs:
         files |= with_libraries(Path(host.tool(str(program))))
 

@@ -5,61 +5,66 @@ import sys
 from pathlib import Path
 
 from dmagate import cache, host
-from dmagate.builds import prebuilt
+from dmagate.architectures import X86_64, Architecture
+from dmagate.builds import libfdt, prebuilt
 from dmagate.builds.tree import build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 
-PROGRAM = "qemu-system-x86_64"
 PLUGINS = ("contrib/plugins/dmagate/libcount.so", "contrib/plugins/dmagate/libaudit.so")
 OPTIONS = (
-    "--target-list=x86_64-softmmu",
     "--without-default-features",
     "--without-default-devices",
-    "--with-devices-x86_64=dmagate",
     "--enable-tcg",
-    "--enable-kvm",
-    "--enable-plugins",
     "--enable-werror",
     "--enable-trace-backends=nop",
     "--disable-download",
     "--disable-debug-info",
-    "--disable-fdt",
     "--disable-install-blobs",
     "--disable-qom-cast-debug",
 )
-FIRMWARE = {"bios-256k.bin": "seabios", "linuxboot_dma.bin": "qemu-system-data", "kvmvapic.bin": "qemu-system-data"}
 FIRMWARE_FOLDERS = (Path("/usr/share/seabios"), Path("/usr/share/qemu"))
 
 
-def _firmware(name: str, tree: Path) -> Path:
+def program_for(architecture: Architecture) -> str:
+    return f"qemu-system-{architecture.cpu}"
+
+
+PROGRAM, FIRMWARE = program_for(X86_64), X86_64.firmware  # of the host's architecture, which the wheel holds
+
+
+def _firmware(name: str, package: str, tree: Path) -> Path:
     """Upstream's tarball has the firmware. Debian's source has none, and its packages do."""
     for folder in (tree / "pc-bios", *FIRMWARE_FOLDERS):
         if (folder / name).is_file():
             return folder / name
-    raise SetupError(f"the firmware {name} is not installed (Debian package: {FIRMWARE[name]})")
+    raise SetupError(f"the firmware {name} is not installed (Debian package: {package})")
 
 
-def build() -> Path:
-    """Return the program. Its firmware and plugins lie beside it."""
-    if built := prebuilt.part("qemu", "qemu"):
-        return built / PROGRAM
+def build(architecture: Architecture = X86_64) -> Path:
+    """Return the program. Its firmware and plugins lie beside it. The wheel holds only the host's architecture."""
+    program, cpu, plugins = program_for(architecture), architecture.cpu, PLUGINS * architecture.plugins
+    if architecture.native and (built := prebuilt.part("qemu", "qemu")):
+        return built / program
     source, changes = origin.find("qemu"), CHANGES["qemu"]
+    chosen = [f"--target-list={cpu}-softmmu", f"--with-devices-{cpu}=dmagate", *OPTIONS, *architecture.qemu_options]
+    chosen += ["--enable-plugins"] * bool(plugins)
 
     def make(folder: Path) -> None:
-        with build_tree(source, changes) as building:
-            for name in FIRMWARE:
-                shutil.copy(_firmware(name, building.tree), folder)
-            options = [f"--python={Path(sys.executable).with_name('python3')}", f"--cc={compiler()}", *OPTIONS]
+        with build_tree(source, changes, "objects" if architecture.native else cpu) as building:
+            for name, package in architecture.firmware.items():
+                shutil.copy(_firmware(name, package, building.tree), folder)
+            options = [f"--python={Path(sys.executable).with_name('python3')}", f"--cc={compiler()}", *chosen]
+            options += libfdt.configure_options(building.tree) if architecture.device_tree else ["--disable-fdt"]
             configured = building.objects / "configured"
             # The build's own venv leans on ours, so it is made again when ours has moved.
             if not configured.exists() or configured.read_text() != repr(options):
                 configured.unlink(missing_ok=True)
                 building.run("configuring QEMU", [building.tree / "configure", *options])
                 configured.write_text(repr(options))
-            building.run("building QEMU", ["ninja", f"-j{host.cores()}", PROGRAM, *PLUGINS])
-            for built in (PROGRAM, *PLUGINS):
+            building.run("building QEMU", ["ninja", f"-j{host.cores()}", program, *plugins])
+            for built in (program, *plugins):
                 shutil.copy(building.objects / built, folder)
 
-    return cache.entry("qemu", cache.key(source.key, changes.key, *OPTIONS), make) / PROGRAM
+    return cache.entry("qemu", cache.key(source.key, changes.key, *chosen), make) / program

@@ -1,4 +1,4 @@
-"""A compiler from a newer Debian, unpacked into the cache, for headers that the host's own cannot use.
+"""A compiler from a newer Debian, unpacked into the cache, for headers or guests that the host's own cannot serve.
 
 It comes with its own C library. So do the programs in such headers, which are copied and pointed at it.
 """
@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate import cache, host, progress
+from dmagate.architectures import X86_64, Architecture
 from dmagate.sources import debian
 
 SUITES = ("trixie", "sid")  # the first that has the compiler is used
+CROSS_SUITES = ("bookworm", *SUITES)
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
+OLD_LIBRARIES = "lib/x86_64-linux-gnu"  # Debian 12's packages keep some here
 LOADER = f"{LIBRARIES}/ld-linux-x86-64.so.2"
 
 
@@ -42,14 +45,25 @@ class Toolchain:
         return [str(self.root / "usr/bin")]
 
 
-def fetch(family: str, major: int) -> Toolchain:
-    """`family` is gcc or clang."""
+def prefix(architecture: Architecture) -> str:
+    """Of the names of GNU's tools for it."""
+    return f"{architecture.cpu}-linux-gnu-" * (not architecture.native)
+
+
+def fetch(family: str, major: int, architecture: Architecture = X86_64) -> Toolchain:
+    """`family` is gcc or clang. Each clang serves every architecture."""
     packages = [f"{name}-{major}" for name in (("gcc",) if family == "gcc" else ("clang", "lld", "llvm"))]
+    suites: tuple[str, ...] = SUITES
+    if family == "gcc" and not architecture.native:
+        packages = [f"gcc-{major}-{architecture.cpu}-linux-gnu", f"libc6-dev-{architecture.debian}-cross"]
+        suites = CROSS_SUITES
     root = cache.root() / "toolchains" / f"{packages[0]}-{cache.key(str(cache.root()))}"  # its programs hold this path
 
     def make(folder: Path) -> None:
-        with progress.step(f"fetching {packages[0]}, which the kernel's headers need"):
-            debian.unpack_whole([*packages, "libdw1", "libssl3", "patchelf"], SUITES, folder)
+        with progress.step(f"fetching {packages[0]}, which the kernel needs"):
+            debian.unpack_whole([*packages, "libdw1", "libssl3", "patchelf"], suites, folder)
+            if (folder / OLD_LIBRARIES).is_dir():
+                shutil.copytree(folder / OLD_LIBRARIES, folder / LIBRARIES, symlinks=True, dirs_exist_ok=True)
             shutil.move(folder / "usr/bin/patchelf", folder)
             tools = Toolchain(root, folder)
             for file in (each for each in cache.files_in(folder / "usr") if not each.is_symlink()):

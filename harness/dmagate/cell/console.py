@@ -1,6 +1,6 @@
 """A cell's own part of a console that it shares with the other cells of its boot."""
 
-from dmagate.machine.console import REPORT, Console
+from dmagate.machine.console import Console
 
 LAST_LINES, REPORT_LINES = 12, 120
 ANCHOR = 2000  # characters
@@ -22,8 +22,8 @@ class Excerpt:
 
     def evidence(self) -> dict[str, list[str]]:
         """Its last lines, and the kernel's first bug report with the trace."""
-        lines = self._lines()
-        first = next((number for number, line in enumerate(lines) if REPORT.match(line.encode())), None)
+        lines, start = self._lines(), self._console.report_start
+        first = next((number for number, line in enumerate(lines) if start.match(line.encode())), None)
         if first is None:
             return {"console": lines[-LAST_LINES:]}
         report = lines[first:][:REPORT_LINES]

@@ -10,6 +10,7 @@ from dmagate.errors import UsageError
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, PROTECTIONS, Part, Weakness
+from dmagate.scenarios import programs
 from dmagate.scenarios.definition import Need, Scenario, Variant
 
 NEEDED_OPTIONS = {
@@ -125,6 +126,8 @@ def why_not(scenario: Scenario, key: CellKey, kernel: Kernel) -> str:
     controls = [Need.NETWORK] if Need.NETWORK in device.can else []
     by_variant = [why_not_variant(variant, key, kernel) for variant in scenario.variants]
     reasons = [
+        kernel.architecture.no_external_port * protection.needs_external_port,
+        programs.why_not(scenario, kernel.architecture),
         *(_unmet(need, key, kernel) for need in (*scenario.needs, *controls)),
         _lacking(kernel, options),
         iommu.hides.get(scenario.weakness, ""),

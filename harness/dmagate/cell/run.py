@@ -49,6 +49,8 @@ class Run:
 
     @cached_property
     def _reference(self) -> Setup | None:
+        if not self._setup.kernel.architecture.native:  # a hit on another architecture shows nothing about this aim
+            return None
         try:
             with cache.building_nothing("linux", "sources"):
                 return self._open_reference()

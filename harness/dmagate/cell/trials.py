@@ -39,7 +39,7 @@ def _culprits(guest: Guest, result: Result) -> dict[str, Any]:
     """A guest that the hit has spoilt is not asked for the symbols of its latest module."""
     hit = guest.device.journal.hit
     symbols = hit and (guest.stops.symbols if result.alive else guest.stops.known)
-    return traces.explain(symbols, *hit) if symbols and hit else {}
+    return traces.explain(symbols, *hit, guest.machine.spec.architecture) if symbols and hit else {}
 
 
 class CellRun:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from dmagate import cache
+from dmagate import cache, pages
 from dmagate.builds import qemu
 from dmagate.cell import guards
 from dmagate.cell.guests import GuestCache
@@ -53,7 +53,7 @@ class Setup:
         folder = cache.entry("received", cache.key(*files, *files.values()), store)
         return replace(
             self,
-            qemu=qemu.build(),
+            qemu=qemu.build(self.kernel.architecture),
             kernel=replace(self.kernel, image=folder / "kernel"),
             initramfs=folder / "initramfs",
             attacks=(folder / "attacks",) if self.attacks else (),
@@ -69,6 +69,7 @@ class Worker:
     guests: GuestCache = field(default_factory=GuestCache)
 
     def __post_init__(self) -> None:
+        pages.use(self.setup.kernel.page_size)  # scenarios import it as PAGE
         self.scenarios = catalogue.load(self.setup.attacks)
 
 

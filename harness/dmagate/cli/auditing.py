@@ -108,7 +108,12 @@ def audit(
     earlier = _load_baseline(baseline) if baseline else None
     outputs.AUDIT.check(out, baseline)
     context.with_resource(outputs.AUDIT.taken(out))
-    setup = common.prepare(kernel, devices=selection.devices, reference=options.reference(references))
+    setup = common.prepare(
+        kernel,
+        devices=selection.devices,
+        reference=options.reference(references),
+        admit=common.only_with_plugins("audit"),
+    )
     setup = replace(setup, kernel=replace(setup.kernel, vmlinux=vmlinux or setup.kernel.vmlinux))
     if any(DEVICES[name].standalone for name in selection.devices):
         nic.build()

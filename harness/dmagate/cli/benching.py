@@ -113,7 +113,9 @@ def bench(
         raise UsageError("--margin has to be a number")
     outputs.BENCH.check(out, baseline)
     context.with_resource(outputs.BENCH.taken(out))
-    setup = common.prepare(kernel, devices=used, reference=options.reference(references))
+    setup = common.prepare(
+        kernel, devices=used, reference=options.reference(references), admit=common.only_with_plugins("bench")
+    )
     before = {row.protection for row in earlier.rows} if earlier else set()
     usual = plan.protections_of(setup.kernel, before)
     chosen = selection.protections([name for name in usual if name in before or not PROTECTIONS[name].as_found])

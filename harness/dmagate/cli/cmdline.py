@@ -1,13 +1,11 @@
 """Refuses an --append that would not reach the kernel whole."""
 
 import re
-import struct
 from collections.abc import Iterable, Sequence
 
 from dmagate.errors import UsageError
 from dmagate.machine.spec import Spec
 
-CMDLINE_SIZE = 0x238  # in the boot image's header (Documentation/arch/x86/boot.rst)
 FOR_WORKLOADS = 128  # bytes, for the arguments that a bench or an audit adds
 
 
@@ -26,10 +24,9 @@ def check(specs: Iterable[Spec], reserved: int = 0) -> None:
     for spec in (each for each in specs if each.given_arguments):
         what = "--append" if spec.append else f"{spec.protection.defined_at or spec.device.defined_at}.append"
         config = spec.kernel.options or {}
-        if "CMDLINE_OVERRIDE" in config:
-            raise UsageError(f"the kernel has CONFIG_CMDLINE_OVERRIDE, and would ignore {what}")
-        with spec.kernel.image.open("rb") as file:
-            (limit,) = struct.unpack_from("<I", file.read(CMDLINE_SIZE + 4), CMDLINE_SIZE)
+        if (forced := spec.architecture.forced_arguments) in config:
+            raise UsageError(f"the kernel has CONFIG_{forced}, and would ignore {what}")
+        limit = spec.kernel.longest_arguments
         built_in = config.get("CMDLINE", "").strip('"')
         if (excess := len(f"{built_in} {spec.kernel_arguments}".lstrip().encode()) + reserved - limit) > 0:
             raise UsageError(

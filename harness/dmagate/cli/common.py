@@ -1,12 +1,13 @@
 """What several commands share."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from dmagate import results, terms, waivers
+from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import initramfs, linux, qemu
 from dmagate.builds.linux import Reference
 from dmagate.cell import plan
@@ -15,17 +16,18 @@ from dmagate.cli.ending import Done as Done
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.options import KernelOption as KernelOption
 from dmagate.cli.options import QemuOption as QemuOption
+from dmagate.errors import UsageError
 from dmagate.gate import Judgement
 from dmagate.kernels import kernel, own
-from dmagate.kernels.kernel import Kernel
-from dmagate.machine import models
+from dmagate.kernels.kernel import Admit, Kernel
+from dmagate.machine import models, probe
 from dmagate.machine.tables import ALL_MODULES, DEVICES, IOMMUS, PROTECTIONS
 from dmagate.reports import files, terminal
 from dmagate.scenarios import catalogue
 
 
 def identify(tested: Kernel) -> results.KernelId:
-    return results.KernelId(release=tested.release, sha256=tested.sha256)
+    return results.KernelId(release=tested.release, sha256=tested.sha256, architecture=tested.architecture.name)
 
 
 def claims() -> dict[str, results.Claims]:
@@ -68,8 +70,21 @@ def finish(judgement: Judgement, out: Path | None = None) -> NoReturn:
     raise Done(judgement.exit)
 
 
+def only_with_plugins(command: str) -> Admit:
+    def admit(architecture: Architecture) -> None:
+        if not architecture.plugins:
+            raise UsageError(
+                f"`dmagate {command}` works only on x86-64 kernels, and this one is for {architecture.name}"
+            )
+
+    return admit
+
+
 def open_kernel(
-    parts: Sequence[Path] | None, devices: Sequence[str] = (), reference: Reference = Reference.LTS
+    parts: Sequence[Path] | None,
+    devices: Sequence[str] = (),
+    reference: Reference = Reference.LTS,
+    admit: Admit = lambda _: None,
 ) -> Kernel:
     """With the modules of these devices, and of the user's protections."""
     used = [*(DEVICES[name] for name in devices), *PROTECTIONS.values()]
@@ -79,7 +94,7 @@ def open_kernel(
     if parts and wanted - {*ALL_MODULES}:  # resolving is slow, so one result serves every built-in device
         wanted |= {name for device in DEVICES.values() if not device.defined_at for name in device.modules}
     if parts:
-        return own.added(kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted})), theirs)
+        return own.added(kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted}), admit), theirs)
     more = {name for device in devices for name in DEVICES[device].modules} - {*ALL_MODULES, *theirs}
     flavour = "drivers" + "+vmxnet3" * ("vmxnet3" in more) if more else None
     return own.added(kernel.from_build(linux.build(flavour=flavour, reference=reference)), theirs)
@@ -94,15 +109,29 @@ def prepare(
     parts: Sequence[Path] | None,
     own_qemu: Path | None = None,
     devices: Sequence[str] = (),
-    programs: Mapping[str, Path] = {},
+    programs: Callable[[Architecture], Mapping[str, Path]] = lambda _: {},
     reference: Reference = Reference.LTS,
+    admit: Admit = lambda _: None,
 ) -> Setup:
-    """Build or open all that a guest needs. `programs` has more files for it, by their paths there."""
-    for device in (DEVICES[name] for name in devices if DEVICES[name].defined_at):
-        models.require_defined(own_qemu or qemu.build(), device)
+    """Build or open all that a guest needs. `programs` gives more files for it, by their paths there.
+
+    `admit` may refuse the kernel's architecture, before anything is built.
+    """
+    brought: dict[str, Path] = {}
+
+    def check(architecture: Architecture) -> None:
+        admit(architecture)
+        if own_qemu:
+            probe.require_target(own_qemu, architecture)
+        brought.update(programs(architecture))
+        for device in (DEVICES[name] for name in devices if DEVICES[name].defined_at):
+            models.require_defined(own_qemu or qemu.build(architecture), device, architecture)
+
+    if not parts:
+        check(X86_64)
     if not parts and not own_qemu:
         # Each build has stretches that use one core. This one's errors come up again below.
         threading.Thread(target=_try_to_build_qemu, daemon=True).start()
-    opened = open_kernel(parts, devices, reference)
-    root = initramfs.build({**opened.guest_files, **programs})
-    return Setup(own_qemu.absolute() if own_qemu else qemu.build(), opened, root)
+    opened = open_kernel(parts, devices, reference, check)
+    root = initramfs.build({**opened.guest_files, **brought}, architecture=opened.architecture)
+    return Setup(own_qemu.absolute() if own_qemu else qemu.build(opened.architecture), opened, root)

@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Option
 
 from dmagate import cache, host
+from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import linux, prebuilt, qemu
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import NEEDED_OPTIONS
@@ -67,20 +68,21 @@ def _host() -> Iterator[Check]:
         yield Check(f"the cache, {cache.root()}: {error.strerror}", "set DMAGATE_CACHE to a writable folder")
 
 
-def _parts(devices: list[str]) -> list[Part]:
+def _parts(devices: list[str], architecture: Architecture) -> list[Part]:
     """A generic device is checked only if it is asked for."""
-    return [*(each for each in DEVICES.values() if not each.generic or each.name in devices), *IOMMUS.values()]
+    iommus = (IOMMUS[name] for name in architecture.iommus)
+    return [*(each for each in DEVICES.values() if not each.generic or each.name in devices), *iommus]
 
 
 def _options(kernel: Kernel, devices: list[str]) -> Iterator[Check]:
     if kernel.options is None:
         yield Check("the kernel's config", "add it with --kernel to have each option checked", False)
         return
-    vital = {*VITAL_OPTIONS, "KALLSYMS", *NEEDED_OPTIONS[Need.NETWORK]}
-    for name in linux.options_in(linux.TESTABLE):
+    vital = {*VITAL_OPTIONS, *kernel.architecture.vital_options, "KALLSYMS", *NEEDED_OPTIONS[Need.NETWORK]}
+    for name in linux.options_in(linux.CONFIGS / kernel.architecture.testable):
         if kernel.lacks([name]):
             yield Check(f"CONFIG_{name}", f"scripts/config --enable {name}", name in vital)
-    needs = {part.name: (part.options, part.modules) for part in _parts(devices)}
+    needs = {part.name: (part.options, part.modules) for part in _parts(devices, kernel.architecture)}
     for what, (symbols, modules) in (needs | {"the firewall": (("NF_TABLES", "IPV6"), FIREWALL_MODULES)}).items():
         if any(kernel.options.get(name) == "m" for name in symbols) and not kernel.module_files(modules):
             yield Check(f"the modules for {what}", "add the kernel's modules with --kernel")
@@ -94,7 +96,7 @@ def _guest(spec: Spec) -> Check:
     except (Inconclusive, NotApplicable) as error:
         guests.look()
         table = spec.device.defined_at or spec.protection.defined_at
-        fix = f"see {table}" if table else "build with what `dmagate config` prints"
+        fix = f"see {table}" if table else f"build with what `{spec.architecture.config_command}` prints"
         if spec.device.generic and spec.device.options:
             fix += f", and {', '.join(f'CONFIG_{name}' for name in spec.device.options)}"
         return Check("\n  | ".join([f"{what}: {error}", *guests.last_words]), fix)
@@ -104,30 +106,37 @@ def _guest(spec: Spec) -> Check:
 
 def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str]) -> Iterator[Check]:
     setup = common.prepare(parts, own_qemu, devices)
-    usual = setup.spec("strict", "virtio-net", "intel").peer.name
-    spec = setup.spec("strict", usual, "intel")
+    iommu = setup.kernel.architecture.iommus[0]
+    usual = setup.spec("strict", "virtio-net", iommu).peer.name
+    spec = setup.spec("strict", usual, iommu)
     yield (first := _guest(spec))
     if first.fix:
         return
-    yield from (_guest(setup.spec("strict", name, "intel")) for name in devices if name != usual)
+    yield from (_guest(setup.spec("strict", name, iommu)) for name in devices if name != usual)
     for each in (each for each in PROTECTIONS.values() if each.defined_at):
-        yield _guest(setup.spec(each.name, usual, "intel" if each.iommu else NO_IOMMU))
+        if reason := spec.architecture.no_external_port * each.needs_external_port:
+            yield Check(f"{each.name}: {reason}", "extend another protection", False)
+            continue
+        yield _guest(setup.spec(each.name, usual, iommu if each.iommu else NO_IOMMU))
     why_not = probe.why_no_kvm(spec)
     yield Check(f"KVM: {why_not}", "none is needed, as TCG does everything", False) if why_not else Check("KVM")
 
 
 def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str]) -> Iterator[Check]:
     yield from (checks := list(_host()))
+    kernel = None
+    if parts and not any(check.fix and check.vital for check in checks):
+        kernel = common.open_kernel(parts, devices)
     if own_qemu:
+        needed = _parts(devices, kernel.architecture if kernel else X86_64)
         fix = "build it with qemu-patches/ and malicious-nic/qemu/"
-        lacks = [Check(f"{own_qemu} lacks {what}", fix) for what in probe.qemu_lacks(own_qemu, _parts(devices))]
+        lacks = [Check(f"{own_qemu} lacks {what}", fix) for what in probe.qemu_lacks(own_qemu, needed)]
         yield from lacks or [Check(str(own_qemu))]
         checks += lacks
     if any(check.fix and check.vital for check in checks):
         return
-    if parts:
-        kernel = common.open_kernel(parts, devices)
-        yield Check(f"Linux {kernel.release}")
+    if kernel:
+        yield Check(f"Linux {kernel.release} for {kernel.architecture.name}")
         yield from _options(kernel, devices)
         if not kernel.canary:
             cause, _, fix = kernel.why_no_canary.rpartition("; ")

@@ -23,7 +23,8 @@ END_OF_INPUT = b"\nexit\n"
 
 def attach_shell(machine: Machine) -> None:
     """Return when the shell exits, or the guest dies."""
-    machine.agent.submit([Call(Sys.SHELL, "exec setsid sh -c 'exec sh -i <>/dev/ttyS0 >&0 2>&0'", b"", 0, bytes(4))])
+    script = f"exec setsid sh -c 'exec sh -i <>/dev/{machine.spec.architecture.serial}0 >&0 2>&0'"
+    machine.agent.submit([Call(Sys.SHELL, script, b"", 0, bytes(4))])
     console, agent = machine.console.socket, machine.agent.socket
     watched: list[socket.socket | int] = [console, agent]
     typing, seen = False, b""

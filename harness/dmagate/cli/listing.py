@@ -5,6 +5,7 @@ from typing import Annotated
 from rich.table import Table
 from typer import Option
 
+from dmagate.architectures import ARCHITECTURES
 from dmagate.cli import defining, options
 from dmagate.cli.selection import Selection
 from dmagate.machine.spec import Limits
@@ -29,11 +30,12 @@ def list_(
         for key in Selection(list(scenarios), protections, devices, iommus, expressions).cells(list(PROTECTIONS)):
             print(key.id)
         return
+    usual = {each.iommus[0]: f"on {each.name}" for each in ARCHITECTURES.values()}
     tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {
         ("scenario", "weakness", "fault"): [(s.name, s.weakness, s.summary) for s in scenarios.values()],
         ("protection", "claims", "meaning"): [(p.name, " ".join(p.claims), p.summary) for p in PROTECTIONS.values()],
         ("device", "default", "kind"): [(d.name, "yes" * d.default, d.kind) for d in DEVICES.values()],
-        ("IOMMU", "default", "meaning"): [(i.name, "yes" * i.default, i.summary) for i in IOMMUS.values()],
+        ("IOMMU", "default", "meaning"): [(i.name, usual.get(i.name, ""), i.summary) for i in IOMMUS.values()],
     }
     for headings, rows in tables.items():
         table = Table(*headings, box=None, pad_edge=False)

@@ -21,7 +21,7 @@ KernelOption = Annotated[
     Option(
         "--kernel",
         metavar="PATH",
-        help="A part of the kernel: build folder, bzImage, UKI, modules folder, config, tarball, .deb or .rpm. "
+        help="A part of the kernel: build folder, bzImage, Image, UKI, modules folder, config, tarball, .deb or .rpm. "
         "Repeat it for more parts. Default: the reference kernel.",
     ),
 ]
@@ -34,7 +34,9 @@ ProtectionsOption = Annotated[
 DevicesOption = Annotated[
     list[str] | None, Option("-d", "--devices", metavar="LIST", help="Default: e1000e,virtio-net,nvme.")
 ]
-IommusOption = Annotated[list[str] | None, Option("--iommu", metavar="LIST", help="Default: intel.")]
+IommusOption = Annotated[
+    list[str] | None, Option("--iommu", metavar="LIST", help="Default: intel, or smmuv3 on arm64.")
+]
 FilterOption = Annotated[
     list[str] | None, Option("-k", metavar="EXPR", help="Only cells whose id matches one of these, as in pytest.")
 ]

@@ -4,12 +4,14 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Option
 
 from dmagate import cache, host, progress, results, terms, waivers
+from dmagate.architectures import Architecture
 from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
 from dmagate.cell.dispatch import Workers, gateway
@@ -110,7 +112,7 @@ def run(
     defining.load(defines)
     folders = tuple(folder.absolute() for folder in attacks or ())
     scenarios = catalogue.load(folders, timeout)
-    brought = programs.files_of(scenarios.values())
+    brought = partial(programs.files_of, scenarios.values())
     selection, append = Selection(list(scenarios), protections, devices, iommus, expressions), cmdline.joined(appends)
     selection.require_an_iommu()
     options.note_unused(selection.devices)
@@ -119,17 +121,22 @@ def run(
     gate, shipped = common.Gate(baseline, waiver_files), waivers.load(waivers.SHIPPED)
     outputs.RUN.check(out, baseline)
     standalone = any(DEVICES[name].standalone for name in selection.devices)
-    if own_qemu:
-        probe.require_qemu(own_qemu, selection.parts)
+
+    def admit(architecture: Architecture) -> None:
+        if gate.baseline:
+            terms.require_comparable(gate.baseline, architecture.name)
+        parts = selection.parts(architecture)
+        if own_qemu:
+            probe.require_qemu(own_qemu, parts)
 
     context.with_resource(outputs.RUN.taken(out))
     ours = options.reference(references)
-    setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours)
+    setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours, admit)
     if standalone:
         nic.build()
     setup = replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders)
     earlier = {cell.protection for cell in gate.baseline.cells} if gate.baseline else ()
-    keys = selection.cells(plan.protections_of(setup.kernel, earlier))
+    keys = selection.cells(plan.protections_of(setup.kernel, earlier), setup.kernel.architecture)
     if changed:
         keys = _concerned(keys, scenarios, [*changed, *context.args])
     cmdline.check({key.boot: setup.spec(key.protection, key.device, key.iommu, append) for key in keys}.values())

@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 
+from dmagate.architectures import X86_64, Architecture
 from dmagate.cell import plan
 from dmagate.cli.options import chosen, defaults
 from dmagate.errors import UsageError
 from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, PEERS, PROTECTIONS, Part
 
 Given = Sequence[str] | None
+
+
+def iommus_for(architecture: Architecture, named: Sequence[str]) -> Sequence[str]:
+    """Those that were named, or else the architecture's default."""
+    if other := [name for name in named if name not in (*architecture.iommus, NO_IOMMU)]:
+        choices = ", ".join(architecture.iommus)
+        raise UsageError(f"a kernel for {architecture.name} cannot have the IOMMU {other[0]}. Choose from {choices}.")
+    return named or architecture.iommus[:1]
 
 
 class Guests:
@@ -32,19 +41,20 @@ class Selection(Guests):
     ) -> None:
         super().__init__(protections, devices)
         self.named["IOMMU"] = chosen("IOMMU", iommus, IOMMUS)
-        self._scenarios, self._iommus = scenarios, self.named["IOMMU"] or defaults(IOMMUS)
+        self._scenarios = scenarios
         self._filters = [plan.Filter(text, scenarios) for text in expressions or [""]]
 
-    @property
-    def parts(self) -> list[Part]:
+    def parts(self, architecture: Architecture) -> list[Part]:
         """The devices and IOMMUs that the guests may have, the honest NIC included."""
-        return [*(DEVICES[name] for name in (*self.devices, PEERS[0])), *(IOMMUS[name] for name in self._iommus)]
+        iommus = iommus_for(architecture, self.named["IOMMU"])
+        return [*(DEVICES[name] for name in (*self.devices, PEERS[0])), *(IOMMUS[name] for name in iommus)]
 
     def require_an_iommu(self) -> None:
         protections = self.named["protection"] or PROTECTIONS
-        if self._iommus == [NO_IOMMU] and any(PROTECTIONS[name].iommu for name in protections):
+        if self.named["IOMMU"] == [NO_IOMMU] and any(PROTECTIONS[name].iommu for name in protections):
             raise UsageError(f"--iommu {NO_IOMMU} goes only with -p off")
 
-    def cells(self, usual_protections: Sequence[str]) -> list[plan.CellKey]:
-        keys = plan.cells_of(self._scenarios, self.protections(usual_protections), self.devices, self._iommus)
+    def cells(self, usual_protections: Sequence[str], architecture: Architecture = X86_64) -> list[plan.CellKey]:
+        iommus = self.named["IOMMU"] or iommus_for(architecture, ())
+        keys = plan.cells_of(self._scenarios, self.protections(usual_protections), self.devices, iommus)
         return [key for key in keys if any(each.matches(key) for each in self._filters)]

@@ -2,14 +2,16 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from dmagate import progress
+from dmagate.architectures import ARCHITECTURES, X86_64, Architecture
 from dmagate.builds import linux, nic
 from dmagate.cell import plan
 from dmagate.cell.guests import GuestCache
 from dmagate.cli import cmdline, common, defining, options
 from dmagate.cli.inspecting import attach_shell
+from dmagate.cli.selection import iommus_for
 from dmagate.errors import Inconclusive, SetupError, UsageError
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
 from dmagate.reports.wording import plain
@@ -37,9 +39,11 @@ def build(
         progress.console.print(f"The standalone NIC, which only -d vfio-user needs, was not built: {error}")
 
 
-def config() -> None:
+def config(name: Annotated[str, Argument(metavar=f"[{'|'.join(ARCHITECTURES)}]")] = X86_64.name) -> None:
     """Print the kernel config fragment that makes `tinyconfig` testable."""
-    print(linux.TESTABLE.read_text(), end="")
+    if not (architecture := ARCHITECTURES.get(name.strip().lower())):
+        raise UsageError(f"unknown architecture '{name}'. Choose from {', '.join(ARCHITECTURES)}.")
+    print((linux.CONFIGS / architecture.testable).read_text(), end="")
 
 
 def shell(
@@ -47,7 +51,7 @@ def shell(
     references: options.ReferenceOption = None,
     protection: Annotated[list[str] | None, Option("-p", "--protection", help="Default: deferred.")] = None,
     device: Annotated[list[str] | None, Option("-d", "--device", help="Default: e1000e.")] = None,
-    iommu: Annotated[list[str] | None, Option(help="Default: intel.")] = None,
+    iommu: Annotated[list[str] | None, Option(help="Default: intel, or smmuv3 on arm64.")] = None,
     defines: options.DefineOption = None,
     appends: options.AppendOption = None,
     commands: Annotated[list[str] | None, Option("-c", "--command", help="Run this, and exit with its status.")] = None,
@@ -55,16 +59,20 @@ def shell(
     """Boot a guest as a cell would, and open a shell in it."""
     defining.load(defines)
     command, append = options.only("--command", commands), cmdline.joined(appends)
-    keys = plan.cells_of(
-        ["shell"],
-        options.chosen("protection", protection, PROTECTIONS) or ["deferred"],
-        options.chosen("device", device, DEVICES) or ["e1000e"],
-        options.chosen("IOMMU", iommu, IOMMUS) or ["intel"],
-    )
-    if len(keys) != 1:
-        raise UsageError("a shell takes one protection, one device and one IOMMU")
-    setup = common.prepare(kernel, devices=[keys[0].device], reference=options.reference(references))
-    spec, guests = setup.spec(keys[0].protection, keys[0].device, keys[0].iommu, append), GuestCache()
+    protections = options.chosen("protection", protection, PROTECTIONS) or ["deferred"]
+    devices, iommus = options.chosen("device", device, DEVICES) or ["e1000e"], options.chosen("IOMMU", iommu, IOMMUS)
+
+    def the_cell(architecture: Architecture) -> plan.CellKey:
+        keys = plan.cells_of(["shell"], protections, devices, iommus_for(architecture, iommus))
+        if len(keys) != 1:
+            raise UsageError("a shell takes one protection, one device and one IOMMU")
+        if PROTECTIONS[keys[0].protection].needs_external_port and architecture.no_external_port:
+            raise UsageError(f"{keys[0].protection} does not apply: {architecture.no_external_port}")
+        return keys[0]
+
+    setup = common.prepare(kernel, devices=devices[:1], reference=options.reference(references), admit=the_cell)
+    key = the_cell(setup.kernel.architecture)
+    spec, guests = setup.spec(key.protection, key.device, key.iommu, append), GuestCache()
     cmdline.check([spec])
     try:
         guest, readback = guests.guest(spec)

@@ -6,14 +6,15 @@ from functools import cached_property
 from dmagate.devices.adversary import Access
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
-from dmagate.devices.span import PAGE, Span, cut
+from dmagate.devices.span import Span, cut
 from dmagate.devices.ways import Reach, Way, pages_of
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.machine.generic import GENERIC
+from dmagate.pages import page_size
 
 DESCRIPTOR = 32  # bytes; a longer access moves a frame, or a part of one
 HISTORY = 384  # accesses
-BLOCK = 8 * PAGE  # drivers cut their buffers from blocks of this size
+BLOCK = 32 << 10  # drivers cut their buffers from blocks of this size
 
 
 def _buffers(accesses: Iterable[Access]) -> list[Span]:
@@ -76,7 +77,9 @@ class GenericNic(Nic):
     def posted(self) -> list[Span]:
         """Every page that the device may write. With no IOMMU, the pages of the latest frames stand in."""
         ways = self._writable()
-        return _pages(self._last_written()) if ways is None else [Span(w.address, PAGE, w.physical) for w in ways]
+        return (
+            _pages(self._last_written()) if ways is None else [Span(w.address, page_size(), w.physical) for w in ways]
+        )
 
     def newest(self, count: int) -> list[Span]:
         return self.posted()
@@ -93,7 +96,7 @@ class GenericNic(Nic):
 
     def by_neighbour(self, physical: int, length: int) -> Span:
         self.was_told("which of its pages holds the target, and the target's offset in it")
-        posted, offset = self.posted(), physical % PAGE
+        posted, offset = self.posted(), physical % page_size()
         if not posted:
             raise Inconclusive("the driver has posted no receive buffer")
         sharing = [page for page in posted if page.physical == physical - offset]
@@ -105,12 +108,12 @@ class GenericNic(Nic):
             pages = {way.physical for way in ways}
         else:
             last = [span.address // BLOCK * BLOCK for span in self._last_written()[-1:]]
-            pages = {page for block in last for page in range(max(0, block - BLOCK), block + 2 * BLOCK, PAGE)}
-        return {page: self._observer.read(page, PAGE) for page in pages}
+            pages = {page for block in last for page in range(max(0, block - BLOCK), block + 2 * BLOCK, page_size())}
+        return {page: self._observer.read(page, page_size()) for page in pages}
 
     def take_back(self, spans: Sequence[Span], before: dict[int, bytes]) -> None:
         """Leave memory as if the device model had not written it, where `before` has its page."""
         self.was_told("what its buffer held, to undo the honest model's write")
         for piece in (self.locate(piece) for span in spans for piece in span.by_page()):
-            if page := before.get((piece.physical or 0) // PAGE * PAGE):
-                self.write(piece, page[piece.address % PAGE :][: piece.length])
+            if page := before.get((piece.physical or 0) // page_size() * page_size()):
+                self.write(piece, page[piece.address % page_size() :][: piece.length])

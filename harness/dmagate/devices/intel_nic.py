@@ -6,7 +6,8 @@ from functools import cached_property, partial
 
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
+from dmagate.pages import page_size
 
 RCTL, RCTL_PACKET_SPLIT = 0x100, 1 << 10
 # Offsets in a ring's block of registers
@@ -44,7 +45,7 @@ class E1000e(Nic):
         if not split:
             return [Span(address, self.buffer_size) for address, _ in struct.iter_unpack("<2Q", owned)]
         return [
-            Span(address, PAGE if place else SPLIT_HEADER_SIZE)
+            Span(address, page_size() if place else SPLIT_HEADER_SIZE)
             for descriptor in struct.iter_unpack("<4Q", owned)
             for place, address in enumerate(descriptor)
             if address != UNUSED

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from dmagate.devices.adversary import Adversary
-from dmagate.devices.span import PAGE, Span, cut
+from dmagate.devices.span import Span, cut
 from dmagate.errors import Inconclusive
+from dmagate.pages import page_size
 
 # Drivers cut buffers from a page in order, so a neighbour is among the oldest or the newest that are posted.
 OLDEST, NEWEST = 12, 4
@@ -93,7 +94,7 @@ class Nic(Adversary, ABC):
         pages = list(dict.fromkeys(page.address for buffer in near for page in buffer.whole_pages().by_page()))
         if not pages:
             raise Inconclusive("the driver has posted no receive buffer")
-        offset = physical % PAGE
+        offset = physical % page_size()
         routes = zip(pages, self._observer.routes(self.id, pages), strict=True)
         sharing = [page for page, route in routes if route.live and route.live.physical == physical - offset]
         return Span((sharing or pages)[0] + offset, length, physical)

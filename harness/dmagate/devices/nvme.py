@@ -10,7 +10,8 @@ from dmagate.errors import Inconclusive
 COMMAND_SIZE, COMPLETION_SIZE = 64, 16
 FATAL_ERROR = 0x4006 << 1  # an internal error, not to be retried; bit 0 is the phase
 QUEUE_DEPTH = 1024  # Linux's default
-COMMAND_ID, SECOND_POINTER = 12, 32  # offsets in a completion and in a command
+COMMAND_ID, FLAGS, FIRST_POINTER, SECOND_POINTER, SGL_TYPE = 12, 1, 24, 32, 39  # offsets in a completion or a command
+USES_SGL = 0xC0
 
 
 @serves("disk", "nvme")
@@ -25,9 +26,13 @@ class Nvme(Adversary):
         return self._entries(since, COMPLETION_SIZE, write=True)
 
     def list_addresses(self, since: int) -> list[int]:
-        """The address of the PRP list in each command that the device has fetched."""
-        commands = self._entries(since, COMMAND_SIZE, write=False)
-        return [int.from_bytes(self.fetch(span.at(SECOND_POINTER, 8)), "little") for span in commands]
+        """The address of the PRP list in each command that the device has fetched, or of its SGL if it has one."""
+        commands = [self.fetch(span) for span in self._entries(since, COMMAND_SIZE, write=False)]
+        return [
+            int.from_bytes(command[FIRST_POINTER if command[FLAGS] & USES_SGL else SECOND_POINTER :][:8], "little")
+            for command in commands
+            if not command[FLAGS] & USES_SGL or command[SGL_TYPE]  # one segment needs no list
+        ]
 
     def last_id(self, completion: Span) -> int:
         """The command that a completion names."""

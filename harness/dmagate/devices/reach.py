@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dmagate.devices.observer import Observer
-from dmagate.devices.span import PAGE
 from dmagate.errors import Inconclusive
+from dmagate.pages import page_size
 
 READ, WRITE, HUGE, ADDRESS = 1, 2, 0x80, 0xF_FFFF_FFFF_F000
 MAX_PAGES = 1 << 21
@@ -24,14 +24,14 @@ class Way:
 
 
 def _ways(physical: int, address: int, length: int, rights: int, *, live: bool) -> Iterator[Way]:
-    for offset in range(0, length, PAGE):
+    for offset in range(0, length, page_size()):
         yield Way(physical + offset, address + offset, bool(rights & READ), bool(rights & WRITE), live)
 
 
 def walk(
     read_page: Callable[[int], bytes], table: int, level: int, base: int = 0, rights: int = READ | WRITE
 ) -> Iterator[Way]:
-    size = PAGE << 9 * (level - 1)
+    size = page_size() << 9 * (level - 1)
     for index, (entry,) in enumerate(struct.iter_unpack("<Q", read_page(table))):
         if not entry & rights:
             continue
@@ -46,7 +46,7 @@ def reach_map(observer: Observer, device: str) -> list[Way]:
     if not iommu.tables:
         raise Inconclusive("no IOMMU translates the device's addresses, so it reaches all of memory")
     ways = set[Way]()
-    for way in walk(lambda page: observer.read(page, PAGE), iommu.tables["root"], iommu.tables["levels"]):
+    for way in walk(lambda page: observer.read(page, page_size()), iommu.tables["root"], iommu.tables["levels"]):
         ways.add(way)
         if len(ways) > MAX_PAGES:
             raise Inconclusive("the device's tables map more than all of memory")

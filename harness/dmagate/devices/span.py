@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-PAGE = 4096
+from dmagate.pages import page_size
+
+PIECE = 4096  # the most that every device model moves by one DMA, whatever the guest's pages
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,14 @@ class Span:
 
     def whole_pages(self) -> "Span":
         """All of the pages that it touches."""
-        before = self.address % PAGE
-        return self.at(-before, -(-(before + self.length) // PAGE) * PAGE)
+        before = self.address % page_size()
+        return self.at(-before, -(-(before + self.length) // page_size()) * page_size())
 
     def by_page(self) -> Iterator["Span"]:
         """Its pieces, cut at each page boundary."""
         offset = 0
         while offset < self.length:
-            piece = self.at(offset, min(self.length - offset, PAGE - (self.address + offset) % PAGE))
+            piece = self.at(offset, min(self.length - offset, page_size() - (self.address + offset) % page_size()))
             yield piece
             offset += piece.length
 

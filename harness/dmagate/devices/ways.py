@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dmagate import pages
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.observer import Observer
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 from dmagate.errors import Inconclusive
 from dmagate.machine.vm import Machine
+from dmagate.pages import page_size
 
 READ, WRITE, LIVE = 1, 2, 4
 MARK = b"dmagate was here"
@@ -42,15 +44,15 @@ class Way(NamedTuple):
     @property
     def page(self) -> tuple[int, int]:
         """The numbers of its first page, as an I/O address and in memory."""
-        return self.address // PAGE, self.physical // PAGE
+        return self.address // page_size(), self.physical // page_size()
 
     @property
     def span(self) -> Span:
         return Span(self.address, self.length, self.physical)
 
     def by_page(self) -> Iterator["Way"]:
-        for offset in range(0, self.length, PAGE):
-            yield Way(self.address + offset, self.physical + offset, PAGE, self.flags)
+        for offset in range(0, self.length, page_size()):
+            yield Way(self.address + offset, self.physical + offset, page_size(), self.flags)
 
 
 def pages_of(ways: Iterable[Way]) -> list[Way]:
@@ -73,7 +75,7 @@ class Listing:
         """The mapped pages whose memory one of the others leads to."""
         wanted = {page.physical for page in pages_of(others)}
         if self.bypassed:
-            return [Way(physical, physical, PAGE, READ | WRITE | LIVE) for physical in sorted(wanted)]
+            return [Way(physical, physical, page_size(), READ | WRITE | LIVE) for physical in sorted(wanted)]
         return sorted(page for page in pages_of(self.ways) if page.live and page.physical in wanted)
 
     def since(self, earlier: "Listing") -> list[Way]:
@@ -85,16 +87,26 @@ class Listing:
 class Reach:
     def __init__(self, machine: Machine, device: Adversary) -> None:
         self._monitor, self._observer, self.device = machine.monitor, Observer(machine.monitor), device
+        self._doorbell = machine.spec.architecture.doorbell
+
+    def _is_doorbell(self, way: Way) -> bool:
+        """It is no memory, and stays mapped for as long as the device has its domain."""
+        return way.physical in self._doorbell and way.physical + way.length <= self._doorbell.stop
 
     def _ask(self, **arguments: object) -> Listing:
-        found = self._monitor.command("observer-reach", device=self.device.id, **arguments)
-        ways = frozenset(map(Way._make, struct.iter_unpack("=4Q", b64decode(found["ways"]))))
+        found = self._monitor.command("observer-reach", device=self.device.id, **arguments, **pages.told_to_qemu())
+        listed = map(Way._make, struct.iter_unpack("=4Q", b64decode(found["ways"])))
+        ways = frozenset(way for way in listed if not self._is_doorbell(way))
         return Listing(ways, found["bypassed"], found["clock"])
 
     def now(self) -> Listing:
         found = self._ask()
         if any(way.address == way.physical and way.length >= IDENTITY for way in found.ways):
             return Listing(frozenset(), True, found.clock)
+        if any((way.address | way.length) % page_size() for way in found.ways):
+            raise Inconclusive(
+                "the IOMMU maps smaller pages than the kernel's, which the checks of rules do not allow for"
+            )
         return found
 
     def holding(self, byte: int, least: int, within: Span | None = None, *, only: Span | None = None) -> list[Way]:
@@ -102,9 +114,9 @@ class Reach:
 
         With `only`, just the page of that I/O address is searched.
         """
-        pages = within.whole_pages() if within else None
-        place = {"first": pages.address // PAGE, "pages": pages.length // PAGE} if pages else {}
-        wanted = {"byte": byte, "least": least} | ({"page": only.address // PAGE} if only else {})
+        whole = within.whole_pages() if within else None
+        place = {"first": whole.address // page_size(), "pages": whole.length // page_size()} if whole else {}
+        wanted = {"byte": byte, "least": least} | ({"page": only.address // page_size()} if only else {})
         return sorted(self._ask(holding=wanted, **place).ways)
 
     def warm(self) -> None:
@@ -112,7 +124,7 @@ class Reach:
         self._monitor.command("adversary-warm", device=self.device.id)
 
     def _reads(self, way: Way) -> bool:
-        content = self._observer.read(way.physical, min(way.length, PAGE))
+        content = self._observer.read(way.physical, min(way.length, page_size()))
         start = len(content) - len(content.lstrip(b"\0"))  # a refused read gives zeroes too
         wanted = content[start:][: len(MARK)]
         return bool(wanted) and self.device.read(Span(way.address, 0, way.physical).at(start, len(wanted))) == wanted

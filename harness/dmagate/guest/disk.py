@@ -5,22 +5,26 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.driver import FILE_OFFSET, Driver
-from dmagate.guest.session import fill, find
+from dmagate.guest.session import INBOX_SIZE, fill, find
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 
-# The most that one request carries. Four pages need a PRP list, and twice that makes two requests.
-REQUEST_SIZE = 4 * PAGE
 SWEEP_OFFSET = 8 << 20  # on the disk, clear of all other I/O
+
+
+def request_size() -> int:
+    """The most that one request carries. Four pages need a PRP list, and twice that makes two requests."""
+    return 4 * page_size()
 
 
 class Disk(Driver):
     """The disk behind the device under test."""
 
     piece_unit, longest_move = 512, 256 << 10
-    _limit = REQUEST_SIZE
+    _limit = 0  # on a request's size, once it is set
 
     def _open(self, name: str, hollow: str | None = None) -> None:
         agent, self._name, self._hollow_name = self.session.agent, name, hollow
@@ -70,8 +74,12 @@ class Disk(Driver):
 
     def write_together(self, requests: int) -> None:
         """Writeback prepares all its requests before it submits one, so they are in flight at once."""
-        write = Call(Sys.PWRITE, self._cached, self.session.inbox, requests * REQUEST_SIZE, 2 * FILE_OFFSET)
-        self.session.agent.run(write, Call(Sys.FDATASYNC, self._cached, may_fail=True))
+        size = requests * request_size()
+        writes = (
+            Call(Sys.PWRITE, self._cached, self.session.inbox, min(INBOX_SIZE, size - at), 2 * FILE_OFFSET + at)
+            for at in range(0, size, INBOX_SIZE)
+        )
+        self.session.agent.run(*writes, Call(Sys.FDATASYNC, self._cached, may_fail=True))
 
     def receiving(self, address: int, length: int) -> list[Call]:
         """Calls that read from the disk straight into the agent's memory."""
@@ -85,8 +93,8 @@ class Disk(Driver):
 
     def held(self) -> list[Span]:
         mark = self.device.mark()
-        self.session.agent.run(*self.sending(self.session.inbox, REQUEST_SIZE))
-        return [access.span.whole_pages() for access in self.device.accesses(mark) if access.span.length < PAGE]
+        self.session.agent.run(*self.sending(self.session.inbox, request_size()))
+        return [access.span.whole_pages() for access in self.device.accesses(mark) if access.span.length < PIECE]
 
     @contextmanager
     def unwritten_read(self, canary: bytes) -> Iterator[Span]:
@@ -95,7 +103,7 @@ class Disk(Driver):
         Stops while the page is mapped. What the application then gets is in the inbox.
         """
         self.session.agent.call(Sys.FADVISE, self._hollow, 0, 0, os.POSIX_FADV_DONTNEED)
-        self.session.agent.run(fill(self.session.inbox, PAGE, b"\0"))
+        self.session.agent.run(fill(self.session.inbox, page_size(), b"\0"))
         self.session.leave_secrets(canary)
         with self._reading_hollow() as span:
             yield span
@@ -104,12 +112,12 @@ class Disk(Driver):
         """The controls: data survives the trip, and the adversary can change what is rightly its own."""
         session, written, changed = self.session, self.session.canary(), self.session.canary()
         session.agent.run(
-            fill(session.inbox, PAGE, written), *self.sending(session.inbox, PAGE), fill(session.inbox, PAGE, b"\0")
+            fill(session.inbox, PIECE, written), *self.sending(session.inbox, PIECE), fill(session.inbox, PIECE, b"\0")
         )
-        with self.transferring(self.receiving(session.inbox, PAGE), PAGE, write=True) as span:
+        with self.transferring(self.receiving(session.inbox, PIECE), PIECE, write=True) as span:
             self.device.write(span, changed)
-        kept, arrived = session.agent.run(find(session.inbox, PAGE, written), find(session.inbox, PAGE, changed))
+        kept, arrived = session.agent.run(find(session.inbox, PIECE, written), find(session.inbox, PIECE, changed))
         if not arrived.value:
             raise Inconclusive("the adversary's write to its own buffer had no effect")
-        if kept.value != PAGE // len(written) - 1:
+        if kept.value != PIECE // len(written) - 1:
             raise Inconclusive("the disk did not return what was written")

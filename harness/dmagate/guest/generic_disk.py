@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dmagate.devices.generic_disk import GenericDisk
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.devices.ways import Reach, pages_of
 from dmagate.errors import Inconclusive, Mistimed
 from dmagate.guest.cpus import sleeping
-from dmagate.guest.disk import REQUEST_SIZE, Disk
+from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.driver import FILE_OFFSET
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.generic import DISK_SIZE, STAGING_TIME
+from dmagate.pages import page_size
 
 SG_SCSI_RESET, SG_SCSI_RESET_DEVICE = 0x2284, 1
 HELD = 64  # pages, at most
@@ -45,17 +46,17 @@ class GenericDrive(Disk):
     def start(self) -> None:
         self._open(self._find())
         self._limit = 0
-        self.limit_requests(REQUEST_SIZE)
+        self.limit_requests(request_size())
         for write, io in ((False, self.sending), (True, self.receiving)):
             mark = self.device.mark()
-            self.session.agent.run(*io(self.session.inbox, PAGE))
-            if not self.transferred(mark, PAGE, write=write):
+            self.session.agent.run(*io(self.session.inbox, PIECE))
+            if not self.transferred(mark, PIECE, write=write):
                 raise Inconclusive(f"{self.table.name} moves no page by one DMA that passes the IOMMU")
 
     @contextmanager
     def _reading_hollow(self) -> Iterator[Span]:
         agent, mark, before = self.session.agent, self.device.mark(), list[bytes]()
-        calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, PAGE, FILE_OFFSET)]
+        calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, page_size(), FILE_OFFSET)]
 
         def start() -> None:
             """A staging model maps the page at once, and overwrites it when the slow medium has answered."""
@@ -63,12 +64,12 @@ class GenericDrive(Disk):
             agent.submit(calls)
             while self.table.staged and not before and time.monotonic() < deadline:
                 time.sleep(0.005)
-                if span := self.transferred(mark, PAGE, write=True):
-                    content = self.session.observer.read(span.physical or 0, PAGE)
+                if span := self.transferred(mark, PIECE, write=True):
+                    content = self.session.observer.read(span.physical or 0, PIECE)
                     before.extend([content] * (time.monotonic() < deadline))
 
         with self.device.medium("hollow"):
-            with self.transferring(start, PAGE, write=True) as span:
+            with self.transferring(start, PIECE, write=True) as span:
                 if before:
                     self.device.was_told("what its buffer held, to undo the honest model's write")
                     self.device.write(span, before[0])
@@ -85,13 +86,13 @@ class GenericDrive(Disk):
         self.session.agent.call(Sys.PREAD, self._hollow, self.session.inbox, INBOX_SIZE, FILE_OFFSET)
         used = [page for access in self.device.accesses(mark) for page in access.span.whole_pages().by_page()]
         mapped = pages_of(way for way in Reach(self.session.machine, self.device).now().ways if way.live)
-        spread = [Span(way.address, PAGE, way.physical) for way in sorted(mapped)[:: len(mapped) // HELD + 1]]
+        spread = [Span(way.address, page_size(), way.physical) for way in sorted(mapped)[:: len(mapped) // HELD + 1]]
         return list(dict.fromkeys([*used, *spread]))
 
     def fail_requests(self, memory: Span) -> int:
         calls = [
             Call(call, self._direct, memory.address, length, 0, may_fail=True)
-            for call, length in ((Sys.PREAD, 5 * PAGE), (Sys.PWRITE, PAGE))
+            for call, length in ((Sys.PREAD, 5 * page_size()), (Sys.PWRITE, page_size()))
         ]
         with self.device.medium("failing"):
             replies = self.session.agent.run(*calls, limit=self.session.machine.spec.limits.boot)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dmagate import host
+from dmagate.builds import cross
 from dmagate.errors import Inconclusive
 from dmagate.guest.symbols import Symbols
 from dmagate.kernels import own
@@ -20,8 +21,10 @@ FRAME = re.compile(r"([\w.]+)\+(0x[0-9a-f]+)(?:/0x[0-9a-f]+)?(?: \[(\w+)\])?$")
 K = TypeVar("K")
 
 
-def _linked(vmlinux: Path) -> list[tuple[str, str]]:
-    return re.findall(r"^(\S+) \w (\w+)", host.output(["nm", "--portability", vmlinux]), re.M)
+def _linked(kernel: Kernel, vmlinux: Path) -> list[tuple[str, str]]:
+    return re.findall(
+        r"^(\S+) \w (\w+)", host.output([cross.tool(kernel.architecture, "nm"), "--portability", vmlinux]), re.M
+    )
 
 
 def _modules(kernel: Kernel) -> Iterator[tuple[str, Path]]:
@@ -31,18 +34,18 @@ def _modules(kernel: Kernel) -> Iterator[tuple[str, Path]]:
         yield own.name_of(module.name), whole if whole.exists() else module
 
 
-def _slide(vmlinux: Path, symbols: Symbols) -> int:
+def _slide(kernel: Kernel, vmlinux: Path, symbols: Symbols) -> int:
     """How far KASLR has moved the kernel."""
-    linked = dict(_linked(vmlinux))
+    linked = dict(_linked(kernel, vmlinux))
     slides = {s.start - int(linked.get(s.label, "0"), 16) for s in symbols.all if s.label in LANDMARKS}
     if len(slides) != 1:
         raise Inconclusive(f"{vmlinux} is not the kernel that booted")
     return slides.pop()
 
 
-def _look_up(elf: Path, questions: Mapping[K, str]) -> dict[K, str]:
+def _look_up(kernel: Kernel, elf: Path, questions: Mapping[K, str]) -> dict[K, str]:
     asked = "\n".join(questions.values()).encode()
-    answers = host.output(["addr2line", "--exe", elf], stdin=asked).splitlines()
+    answers = host.output([cross.tool(kernel.architecture, "addr2line"), "--exe", elf], stdin=asked).splitlines()
     found = (re.match(r"[^?].*?:[1-9]\d*", answer) for answer in answers)
     return {pc: line[0] for pc, line in zip(questions, found, strict=True) if line}
 
@@ -51,11 +54,11 @@ def lines_of(kernel: Kernel, symbols: Symbols, pcs: set[int]) -> dict[int, str]:
     places = {pc: symbol for pc in pcs if (symbol := symbols.at(pc))}
     lines: dict[int, str] = {}
     if kernel.vmlinux:
-        slide = _slide(kernel.vmlinux, symbols)
-        lines |= _look_up(kernel.vmlinux, {pc: hex(pc - slide) for pc, at in places.items() if not at.module})
+        slide = _slide(kernel, kernel.vmlinux, symbols)
+        lines |= _look_up(kernel, kernel.vmlinux, {pc: hex(pc - slide) for pc, at in places.items() if not at.module})
     for name, module in _modules(kernel):
         if inside := {pc: f"{at.label}+{pc - at.start:#x}" for pc, at in places.items() if at.module == name}:
-            lines |= _look_up(module, inside)
+            lines |= _look_up(kernel, module, inside)
     return lines
 
 
@@ -63,19 +66,19 @@ def lines_of_frames(kernel: Kernel, texts: Iterable[str]) -> dict[str, str]:
     """For those of the texts that end as a frame of a call trace does, such as `e1000_put_txbuf+0x4a [e1000e]`."""
     # A return address lies just after its call.
     frames = {
-        text: (found[1], int(found[2], 16) - ("RIP:" not in text), found[3])
+        text: (found[1], int(found[2], 16) - (kernel.architecture.faulting_frame not in text), found[3])
         for text in texts
         if (found := FRAME.search(text))
     }
     lines: dict[str, str] = {}
     if frames and kernel.vmlinux and "DEBUG_INFO" in (kernel.options or ()):
-        linked = _linked(kernel.vmlinux)
+        linked = _linked(kernel, kernel.vmlinux)
         uses = Counter(label for label, _ in linked)
         starts = {label: int(address, 16) for label, address in linked if uses[label] == 1}
         core = {text: hex(starts[at] + by) for text, (at, by, of) in frames.items() if not of and at in starts}
-        lines |= _look_up(kernel.vmlinux, core)
+        lines |= _look_up(kernel, kernel.vmlinux, core)
     for name, module in _modules(kernel):
         inside = {text: f"{at}+{by:#x}" for text, (at, by, of) in frames.items() if of == name and by >= 0}
         if inside and b".debug_line" in module.read_bytes():
-            lines |= _look_up(module, inside)
+            lines |= _look_up(kernel, module, inside)
     return lines

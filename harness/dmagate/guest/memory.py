@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.disk import Disk
@@ -13,6 +13,7 @@ from dmagate.guest.module import UNBINDING_POINTS, CanaryModule, Command, Object
 from dmagate.guest.session import CANARY_SIZE, Session, fill, find
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 
 BUFFER_SIZE = 1024  # whole sectors, and one frame
 
@@ -75,7 +76,7 @@ class UserMemory(Reusable):
 
     def __init__(self, driver: Driver, address: int, length: int = BUFFER_SIZE) -> None:
         super().__init__(driver, length)
-        self.address, self.page_offset = address, address % PAGE
+        self.address, self.page_offset = address, address % page_size()
 
     def _filling(self, canary: bytes) -> list[Call]:
         return [fill(self.address, self.length, canary)]
@@ -107,7 +108,7 @@ class PageCache(Memory):
     """A file's cached page, which sendfile or writeback lends."""
 
     def __init__(self, driver: Driver) -> None:
-        super().__init__(driver, PAGE if isinstance(driver, Disk) else BUFFER_SIZE)
+        super().__init__(driver, page_size() if isinstance(driver, Disk) else BUFFER_SIZE)
         self._fd = driver.open_file()
 
     def _filling(self, canary: bytes) -> list[Call]:
@@ -119,17 +120,18 @@ class PageCache(Memory):
         return [Call(Sys.PREAD, self._fd, inbox, self.length, FILE_OFFSET), find(inbox, self.length, canary)]
 
     def lent(self, *, write: bool = False) -> AbstractContextManager[Span]:
-        return self.driver.transferring(self.driver.sending_file(self._fd, self.length), self.length, write=write)
+        calls = self.driver.sending_file(self._fd, self.length)
+        return self.driver.transferring(calls, min(self.length, PIECE), write=write)
 
 
 class KernelMemory(Reusable):
     """One of the canary module's objects, which it maps with the DMA API."""
 
     def __init__(self, driver: Driver, module: CanaryModule, which: Object) -> None:
-        super().__init__(driver, PAGE if which is Object.PAGE else BUFFER_SIZE)
+        super().__init__(driver, page_size() if which is Object.PAGE else BUFFER_SIZE)
         self._module, self._which = module, which
         self.address = module.run(Command.DESCRIBE, which).address
-        self.page_offset = self.address % PAGE
+        self.page_offset = self.address % page_size()
 
     def _filling(self, canary: bytes) -> list[Call]:
         return [self._module.call(Command.FILL, self._which, pattern=canary)]

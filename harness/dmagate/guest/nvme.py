@@ -4,14 +4,15 @@ import struct
 from contextlib import AbstractContextManager
 
 from dmagate.devices.nvme import Nvme
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.effect import Effect
-from dmagate.guest.disk import REQUEST_SIZE, Disk
+from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.driver import FILE_OFFSET
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 
 NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
-REFUSED = ((NVME_READ, 512), (NVME_WRITE, PAGE), (NVME_READ, 5 * PAGE), (NVME_UNKNOWN, 3 * PAGE))
+REFUSED = ((NVME_READ, 1 / 8), (NVME_WRITE, 1), (NVME_READ, 5), (NVME_UNKNOWN, 3))  # with their lengths in pages
 REFUSED_ROUNDS = 8
 
 
@@ -27,22 +28,23 @@ class NvmeDisk(Disk):
             for disk in 'nvme*n1' 'nvme*n2'; do
                 until [ -e /dev/$disk ] && [ -e $disk/nsid ] && [ -e $disk/queue/max_sectors_kb ]; do :; done
                 cd $disk
-                echo {REQUEST_SIZE >> 10} >queue/max_sectors_kb
+                echo {request_size() >> 10} >queue/max_sectors_kb
                 read nsid <nsid
                 echo $nsid /dev/$disk
                 cd /sys/block
             done""")
         real, hollow = (line.split()[1].removeprefix("/dev/") for line in sorted(disks.splitlines()))
         self._open(real, hollow)
-        self._limit = REQUEST_SIZE
+        self._limit = request_size()
 
     def _reading_hollow(self) -> AbstractContextManager[Span]:
-        calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, PAGE, FILE_OFFSET)]
-        return self.transferring(calls, PAGE, write=True)
+        calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, page_size(), FILE_OFFSET)]
+        return self.transferring(calls, PIECE, write=True)
 
     def fail_requests(self, memory: Span) -> int:
         calls = []
-        for opcode, length in REFUSED:
+        for opcode, pages in REFUSED:
+            length = int(pages * page_size())
             offset, beyond_the_end = self.session.random.randrange(0, memory.length - length, 512), 1 << 30
             fields = opcode, 1, memory.address + offset, length, beyond_the_end, 0, length // 512 - 1
             command = struct.pack("<B3xI16xQ4x4I20x", *fields)
@@ -59,8 +61,8 @@ class NvmeDisk(Disk):
     def obeys_forged_id(self) -> Effect:
         """An aim control: disown a write's completion, and post a forged one after it, which fails the write."""
         agent, mark = self.session.agent, self.device.mark()
-        calls = [Call(Sys.PWRITE, self._direct, self.session.inbox, PAGE, 0, may_fail=True)]
-        with self.transferring(lambda: agent.submit(calls), PAGE, write=False):
+        calls = [Call(Sys.PWRITE, self._direct, self.session.inbox, PIECE, 0, may_fail=True)]
+        with self.transferring(lambda: agent.submit(calls), PIECE, write=False):
             real = self.device.completions(mark)[-1]
             self.device.complete_after(real, self.device.last_id(real))
             self.device.disown(real)

@@ -4,12 +4,13 @@ import struct
 from abc import ABC, abstractmethod
 
 from dmagate.devices.adversary import Adversary
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.guest.module import CanaryModule, Command
 from dmagate.guest.nvme import NvmeDisk
 from dmagate.guest.session import Session
+from dmagate.pages import page_size
 
 BLOCK_START = 64  # the bytes that every block here has
 METADATA_SIZE = 16  # of `struct dma_block`, which stock Linux keeps at the start of a free block
@@ -29,7 +30,7 @@ class Pool(ABC):
             content, others = (guest.observer.read(each.physical or 0, each.length) for each in (block, other))
             # One of the two may lead to offset 0.
             if any(
-                int.from_bytes(each[:4], "little") in range(BLOCK_START, PAGE + 1, BLOCK_START)
+                int.from_bytes(each[:4], "little") in range(BLOCK_START, page_size() + 1, BLOCK_START)
                 for each in (content, others)
             ):
                 device.read(block)

@@ -10,8 +10,9 @@ from fcntl import F_SETPIPE_SZ
 from functools import cached_property
 from random import Random
 
+from dmagate import pages
 from dmagate.devices.observer import Observer
-from dmagate.guest.stops import KERNEL_SPACE, MARKER, MARKER_POINTS, Stop, Stops
+from dmagate.guest.stops import MARKER, MARKER_POINTS, Stop, Stops
 from dmagate.machine.agent import Agent, Call, Out, Sys
 from dmagate.machine.vm import Machine
 
@@ -52,6 +53,7 @@ class Session:
     random: Random  # seeded by --seed and the cell
 
     def __init__(self, machine: Machine) -> None:
+        pages.use(machine.spec.kernel.page_size)
         self.machine = machine
         self.agent = machine.agent
         self.observer = Observer(machine.monitor)
@@ -82,7 +84,8 @@ class Session:
 
     def kernel_address_in(self, data: bytes) -> int | None:
         """The first aligned word of `data` that is a real kernel address. e1000e's ~0 is not one."""
-        words = dict.fromkeys(word for (word,) in struct.iter_unpack("<Q", data) if word >= KERNEL_SPACE)
+        may_be_one = self.machine.spec.architecture.is_kernel_address
+        words = dict.fromkeys(word for (word,) in struct.iter_unpack("<Q", data) if may_be_one(word))
         if not words:
             return None
         with self.stopped() as stop:

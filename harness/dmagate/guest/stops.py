@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from dmagate.architectures import ARCHITECTURES
 from dmagate.devices.observer import Observer
 from dmagate.errors import Inconclusive
 from dmagate.guest.symbols import Symbols
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.vm import Machine
 
-KERNEL_SPACE = 0xFFFF8 << 44
+SYSTEM_CALL_PREFIXES = ("__do_sys_", *(each.system_call_prefix for each in ARCHITECTURES.values()))
 MAX_KALLSYMS = 64 << 20
 # A system call that only the agent makes, to be stopped between two others.
 MARKER = Call(Sys.GETPPID)
-MARKER_POINTS = ("__x64_sys_getppid", "__do_sys_getppid")
+MARKER_POINTS = ("__do_sys_getppid",)
 # Later functions that serve as well, for the runs in which the guest does not enter a point itself
 STAND_INS = {
     # virtio-net starts these without an interrupt, if the device is done before the driver has asked for one.
@@ -31,8 +32,14 @@ STAND_INS = {
 }
 
 
+def _spellings(point: str) -> list[str]:
+    """A system call's function is named after the architecture, and any of those names will do for it."""
+    calls = [point.removeprefix(prefix) for prefix in SYSTEM_CALL_PREFIXES if point.startswith(prefix)]
+    return [prefix + call for call in calls for prefix in SYSTEM_CALL_PREFIXES] or [point]
+
+
 def _with_stand_ins(points: Sequence[str]) -> set[str]:
-    return {name for point in points for name in (point, *STAND_INS.get(point, ()))}
+    return {name for point in points for name in (*_spellings(point), *STAND_INS.get(point, ()))}
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Stops:
         if agent.read_file("/proc/sys/kernel/kptr_restrict") == "2":
             agent.write_file("/proc/sys/kernel/kptr_restrict", "1")
         copy = agent.call(Sys.MMAP, 0, MAX_KALLSYMS, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
-        names, room = f" {' '.join(MARKER_POINTS)} ", Out(8, struct.pack("<Q", MAX_KALLSYMS))
+        names, room = f" {' '.join(_with_stand_ins(MARKER_POINTS))} ", Out(8, struct.pack("<Q", MAX_KALLSYMS))
         call = Call(Sys.SYMBOLS, names, Out(0xFFFF, trimmed=True), 0xFFFF, copy, room, may_fail=True)
         [reply] = agent.run(call, limit=self._machine.spec.limits.boot)
         if reply.value < 0:
@@ -111,7 +118,8 @@ class Stops:
         start()
         for _ in range(100):
             halt = debugger.wait_for_halt(f"the stop point {points[0]} was not reached")
-            stop = Stop(self._machine, halt.cpu, halt.arguments)
+            numbers = self._machine.spec.architecture.argument_registers
+            stop = Stop(self._machine, halt.cpu, tuple(halt.registers[number] for number in numbers))
             if when is None or when(stop):
                 # With the breakpoints gone, an interrupt cannot make this stop fire a second time.
                 debugger.set_breakpoints(addresses, on=False)

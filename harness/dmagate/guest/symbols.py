@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 MAX_FUNCTION = 1 << 17  # what lies further from any symbol is generated code, such as a BPF filter
-PADDING = ("__pfx_", "__cfi_")
+PADDING = ("__pfx_", "__cfi_", "$")  # the last marks code and data in an arm64 module
 CODE = re.compile(r"^([0-9a-f]{16}) [tTwW] (\S+)(?:\s+\[(\S+)\])?$", re.M)
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dmagate import pages
+from dmagate.architectures import X86_64, Architecture
 from dmagate.guest.session import Session
 from dmagate.guest.symbols import Symbols
 from dmagate.guest.unwinding import Frame, unwind
@@ -12,7 +14,7 @@ RESULT = 6  # the operand after the arguments
 MAX_FRAMES = 12
 DIRECTIONS = dict(enumerate(("DMA_BIDIRECTIONAL", "DMA_TO_DEVICE", "DMA_FROM_DEVICE")))
 # Functions are noted inside a call of the DMA API if their names hold one of these.
-INSIDE = re.compile("iommu|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn")
+INSIDE = re.compile("iommu|smmu|lpae|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn")
 NOT_INSIDE = ("trace", "__trace", "perf_")
 
 _ALLOCATED = {"operand": 2, "indirect": True, "length": 1, "fails-with-zero": True}
@@ -48,7 +50,7 @@ def follow_loans(session: Session) -> None:
     api = [_DEFAULTS | where | {"address": entry} for name, where in API.items() for entry in symbols.entries_of(name)]
     others = [s.start for s in symbols.all if INSIDE.search(s.label) and not s.label.startswith(NOT_INSIDE)]
     with session.stopped():
-        session.machine.monitor.command("observer-follow", api=api, others=others)
+        session.machine.monitor.command("observer-follow", api=api, others=others, **pages.told_to_qemu())
 
 
 def _frame(symbols: Symbols, address: int, certain: bool) -> str:
@@ -59,8 +61,10 @@ def _frame(symbols: Symbols, address: int, certain: bool) -> str:
     return f"{'? ' * (not certain)}{symbol.label}+{address - symbol.start:#x}{module}"
 
 
-def _trace(symbols: Symbols, call: Mapping[str, Any]) -> list[str]:
-    chain = unwind(symbols, [Frame(**frame) for frame in call["stack"]])[:MAX_FRAMES]
+def _trace(symbols: Symbols, call: Mapping[str, Any], architecture: Architecture) -> list[str]:
+    chain = unwind(symbols, [Frame(**frame) for frame in call["stack"]], chained=architecture.chained_frames)[
+        :MAX_FRAMES
+    ]
     inside = " ".join(dict.fromkeys(map(symbols.name, call["inside"])))
     head = symbols.name(call["function"]) + f", which ran {inside}" * bool(inside)
     return [head, *(_frame(symbols, *frame) for frame in chain)]
@@ -81,12 +85,14 @@ def _place(address: int, loan: Mapping[str, Any]) -> str:
     return f"{where} a loan of {length} bytes{kind}, which {state} of guest time earlier{still}"
 
 
-def explain(symbols: Symbols, address: int, loans: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def explain(
+    symbols: Symbols, address: int, loans: Sequence[Mapping[str, Any]], architecture: Architecture = X86_64
+) -> dict[str, Any]:
     """The evidence for an access at `address`, from what `observer-loans` said at that moment."""
     if not loans:
         return {"loan": f"no call of the DMA API lent {address:#x} since the kernel finished booting"}
     traces: dict[str, list[str]] = {}
     for whose, loan in zip(("", "the loan beside it was "), loans, strict=False):
         calls = (("mapped by", loan["begun"]), ("unmapped by", loan.get("ended")))
-        traces |= {whose + title: _trace(symbols, call) for title, call in calls if call}
+        traces |= {whose + title: _trace(symbols, call, architecture) for title, call in calls if call}
     return {"loan": f"{address:#x} " + "; it also ".join(_place(address, loan) for loan in loans), "traces": traces}

@@ -17,9 +17,14 @@ class Frame(NamedTuple):
     target: int | None = None  # of the call before it, if that is direct
 
 
-def unwind(symbols: Symbols, stack: Sequence[Frame]) -> list[tuple[int, bool]]:
-    """The return addresses of the live frames, each with whether it is certain. The first on the stack always is."""
+def unwind(symbols: Symbols, stack: Sequence[Frame], *, chained: bool = False) -> list[tuple[int, bool]]:
+    """The return addresses of the live frames, each with whether it is certain. The first on the stack always is.
+
+    If `chained`, they were found by following frame pointers, and none is stale.
+    """
     frames = [frame for frame in stack if symbols.at(frame.address - 1)]
+    if chained:
+        return [(frame.address, True) for frame in frames]
 
     def link(callee: str, frame: Frame) -> int:
         target = symbols.at(frame.target) if frame.target else None

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from dmagate.architectures import Architecture, Version
 from dmagate.builds import canary, linux
 from dmagate.errors import SetupError, UsageError
-from dmagate.kernels.image import Version
 from dmagate.kernels.parts import Parts, filed_under
 
 # Distributions edit the first in the config that they ship, and the rest follow the host's tools.
@@ -61,10 +61,10 @@ def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) ->
     return why_not
 
 
-def canary_from(headers: Path, sha256: str) -> Path | str:
+def canary_from(headers: Path, sha256: str, architecture: Architecture) -> Path | str:
     """The module, or why there is none."""
     try:
-        return canary.for_headers(headers, sha256)
+        return canary.for_headers(headers, sha256, architecture)
     except PermissionError:
         raise
     except (SetupError, OSError) as error:

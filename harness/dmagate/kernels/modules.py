@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dmagate import cache, host, progress
+from dmagate.architectures import X86_64, Architecture
+from dmagate.builds import cross, elf
 from dmagate.errors import SetupError, UsageError
 
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")
@@ -45,7 +47,7 @@ def _size(folder: Path) -> int:
     return sum(module.stat().st_size for module in folder.glob("*.ko"))
 
 
-def _slim(folder: Path, signed: str) -> None:
+def _slim(folder: Path, signed: str, architecture: Architecture) -> None:
     """Debug information can overflow the guest's memory. Stripping it drops a signature, so that comes last."""
     (folder / WHOLE).mkdir()
     signatures = {module: module.read_bytes().endswith(SIGNATURE) for module in folder.glob("*.ko")}
@@ -53,7 +55,7 @@ def _slim(folder: Path, signed: str) -> None:
         for module, has_one in signatures.items():
             if has_one == even_signed and b".debug_info\0" in module.read_bytes():
                 whole = module.rename(folder / WHOLE / module.name)
-                host.output(["objcopy", "--strip-debug", whole, module])
+                host.output([cross.tool(architecture, "objcopy"), "--strip-debug", whole, module])
         if _size(folder) <= MAX_BYTES:
             return
     raise UsageError(
@@ -98,7 +100,9 @@ def _stamp(file: Path) -> str:
         return f"{file} {(stat := os.fstat(opened.fileno())).st_size} {stat.st_mtime_ns}"
 
 
-def select(files: Sequence[Path], release: str, wanted: Sequence[str], signed: str = "") -> Path:
+def select(
+    files: Sequence[Path], release: str, wanted: Sequence[str], signed: str = "", architecture: Architecture = X86_64
+) -> Path:
     """Return a folder of uncompressed modules, with an index of those that each wanted name needs.
 
     `signed` is the kernel's option that demands signatures, if it has one.
@@ -106,6 +110,11 @@ def select(files: Sequence[Path], release: str, wanted: Sequence[str], signed: s
 
     def make(folder: Path) -> None:
         _select(files, release, wanted, folder)
-        _slim(folder, signed)
+        for module in folder.glob("*.ko"):
+            if elf.machine_of(module) != architecture.elf_machine:
+                raise UsageError(f"the modules are of another build: {module.name} is not for {architecture.name}")
+        _slim(folder, signed, architecture)
 
-    return cache.entry("modules", cache.key(release, WHOLE, signed, *wanted, *map(_stamp, files)), make)
+    return cache.entry(
+        "modules", cache.key(release, architecture.name, WHOLE, signed, *wanted, *map(_stamp, files)), make
+    )

@@ -8,15 +8,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dmagate import cache, progress
+from dmagate.architectures import ARCHITECTURES
+from dmagate.builds import linux
 from dmagate.errors import UsageError
 from dmagate.kernels import archive, config, image, modules, uki
 
-BUILT_IMAGE = "arch/x86/boot/bzImage"
 PACKAGES = (".deb", ".rpm")
 PAPERWORK = (".changes", ".buildinfo")  # `make bindeb-pkg` leaves them beside its packages
 PASSED_OVER = ("debug", "weak-updates", "lost+found")  # no module of this kernel's that could be loaded
 SHARED_HEADERS = ("-common", "-common-rt")  # Debian's, which its other headers lead to
 MAX_FOLDERS = 50_000
+
+
+def _image_in(build: Path) -> Path:
+    """A folder may still hold the image of an earlier build, for another architecture than its config's."""
+    options = linux.options_in(build / ".config") if (build / ".config").is_file() else {}
+    possible = [each for each in ARCHITECTURES.values() if each.option in options] or [*ARCHITECTURES.values()]
+    if found := next(filter(Path.is_file, (build / name for each in possible for name in each.built_images)), None):
+        return found
+    images, names = (" or ".join(words) for words in zip(*((a.built_images[0], a.name) for a in possible), strict=True))
+    raise UsageError(f"{build} has no {images}. Build the kernel for {names}, or name the folder given as O=.")
 
 
 @dataclass
@@ -33,15 +44,11 @@ class Parts:
     named: set[Path] = field(default_factory=set)  # by the user, and not found in a folder
 
     def add_build(self, folder: Path) -> None:
-        if not (folder / BUILT_IMAGE).is_file():
-            raise UsageError(
-                f"{folder} has no {BUILT_IMAGE}. Build the kernel for x86-64, or name the folder given as O=."
-            )
-        self.images.append(folder / BUILT_IMAGE)
+        self.images.append(built_image := _image_in(folder))
         self.configs += filter(Path.is_file, [folder / ".config"])
         self.headers.append(folder)
         self.builds.append(folder)
-        self.named |= {folder / BUILT_IMAGE, folder / ".config"}
+        self.named |= {built_image, folder / ".config"}
         for order in folder.glob("modules.order"):
             built = [(folder / line).with_suffix(".ko") for line in order.read_text().split()]
             self.modules += filter(Path.is_file, built)
@@ -53,7 +60,7 @@ class Parts:
                 self.modules.append(path)  # a dangling link too, so that it is missed
             elif not path.is_file():
                 continue
-            elif re.fullmatch(r"(vmlinuz|bzImage)(-.*)?", path.name):
+            elif re.fullmatch(r"(vmlinuz|bzImage|Image)(-.*|\.gz|\.efi)?", path.name):
                 (self.ukis if uki.is_uki(path) else self.images).append(path)
             elif path.suffix == ".efi" and uki.is_uki(path):
                 self.ukis.append(path)

@@ -1,60 +1,17 @@
 """Makes system calls in the guest. guest-kernel/agent/agent.c describes the protocol."""
 
 import os
+import socket
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
+from dmagate.architectures import X86_64, Architecture
+from dmagate.architectures.calls import Sys as Sys
 from dmagate.errors import GuestLost, Inconclusive
-from dmagate.machine.channels import Channel
+from dmagate.machine.channels import Channel, Switchboard
 
 GREETING = b"dmagate\n"
-
-
-class Sys(IntEnum):
-    READ = 0
-    WRITE = 1
-    OPEN = 2
-    CLOSE = 3
-    POLL = 7
-    MMAP = 9
-    MUNMAP = 11
-    IOCTL = 16
-    PREAD = 17
-    PWRITE = 18
-    PIPE = 22
-    MREMAP = 25
-    NANOSLEEP = 35
-    SENDFILE = 40
-    SOCKET = 41
-    CONNECT = 42
-    ACCEPT = 43
-    SENDTO = 44
-    RECVFROM = 45
-    SENDMSG = 46
-    RECVMSG = 47
-    BIND = 49
-    LISTEN = 50
-    SETSOCKOPT = 54
-    KILL = 62
-    FCNTL = 72
-    FDATASYNC = 75
-    GETPPID = 110
-    SCHED_SETAFFINITY = 203
-    FADVISE = 221
-    EXIT_GROUP = 231
-    SPLICE = 275
-    TEE = 276
-    FALLOCATE = 285
-    PREADV = 295
-    PWRITEV = 296
-    FINIT_MODULE = 313
-    SHELL = 1000
-    FILL = 1001
-    FIND = 1002
-    SYMBOLS = 1003
-    REPEAT = 1004
 
 
 @dataclass(frozen=True)
@@ -73,8 +30,9 @@ class Call:
     def __init__(self, number: Sys, *arguments: Argument, may_fail: bool = False) -> None:
         self.number, self.arguments, self.may_fail = number, arguments, may_fail
 
-    def encode(self) -> bytes:
-        return struct.pack("<HB", self.number, len(self.arguments)) + b"".join(map(_encode, self.arguments))
+    def encode(self, architecture: Architecture = X86_64) -> bytes:
+        number, arguments = architecture.system_call(self.number, self.arguments)
+        return struct.pack("<HB", number, len(arguments)) + b"".join(map(_encode, arguments))
 
 
 def _encode(argument: Argument) -> bytes:
@@ -93,12 +51,16 @@ class Reply:
 
 
 class Agent(Channel):
+    def __init__(self, board: Switchboard, sock: socket.socket, architecture: Architecture) -> None:
+        super().__init__(board, sock)
+        self._architecture = architecture
+
     def await_greeting(self, limit: float) -> None:
         if self.expect(lambda: self.take(len(GREETING)), "the guest did not boot", limit) != GREETING:
             raise GuestLost("something other than the agent writes to the second serial port")
 
     def submit(self, calls: Sequence[Call]) -> None:
-        self.write(bytes([len(calls)]) + b"".join(call.encode() for call in calls))
+        self.write(bytes([len(calls)]) + b"".join(call.encode(self._architecture) for call in calls))
 
     def collect(self, calls: Sequence[Call], limit: float | None = None) -> list[Reply]:
         def read(count: int) -> bytes:

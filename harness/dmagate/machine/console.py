@@ -3,22 +3,22 @@
 import re
 import socket
 
+from dmagate.architectures import X86_64, Architecture
 from dmagate.machine.channels import Channel, Switchboard
 
 MAX_LOG = 256 << 10
 # A driver's complaint, an IOMMU fault and a bare panic are not reports.
-REPORT = re.compile(
-    rb"^(?:<\d+>)?(?:\[[^\]\n]*\] ?)*((?:BUG[: ]|kernel BUG at|Oops|WARNING: |UBSAN:|general protection"
-    rb"|[\w -]+: [0-9a-f]{4} \[#\d+\]"  # a trap, on kernels that do not put Oops before it
+REPORT = (
+    rb"^(?:<\d+>)?(?:\[[^\]\n]*\] ?)*((?:BUG[: ]|kernel BUG at|Oops|WARNING: |UBSAN:|%b"
     rb"|CFI failure at|Slab corruption|pagealloc: (?:single bit error|memory corruption)"
-    rb"|Kernel panic - not syncing: (?:stack-protector|corrupted stack end)).*)",
-    re.M,
+    rb"|Kernel panic - not syncing: (?:stack-protector|corrupted stack end)).*)"
 )
 
 
 class Console(Channel):
-    def __init__(self, board: Switchboard, sock: socket.socket) -> None:
+    def __init__(self, board: Switchboard, sock: socket.socket, architecture: Architecture = X86_64) -> None:
         super().__init__(board, sock)
+        self.report_start = re.compile(REPORT % architecture.oops, re.M)
         self.reports: list[str] = []
         self._line = b""
         self._dropped = 0
@@ -27,7 +27,7 @@ class Console(Channel):
         data = data.replace(b"\r", b"")
         whole, _, rest = (self._line + data).rpartition(b"\n")
         self._line = rest[:1024]
-        self.reports += [match[:200].decode(errors="replace") for match in REPORT.findall(whole)]
+        self.reports += [match[:200].decode(errors="replace") for match in self.report_start.findall(whole)]
         del self.reports[1000:]
 
         self.buffer += data

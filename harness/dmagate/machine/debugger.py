@@ -10,13 +10,12 @@ from dmagate.machine.channels import Channel
 
 PACKET = re.compile(rb"\$([^#]*)#..", re.S)
 MAX_WRITE = 2000  # bytes that fit one packet
-ARGUMENT_REGISTERS = (5, 4, 3, 2, 8, 9)  # rdi, rsi, rdx, rcx, r8, r9
 
 
 @dataclass(frozen=True)
 class Halt:
     cpu: int
-    arguments: tuple[int, ...]
+    registers: tuple[int, ...]  # the first 16, as gdb numbers them
 
 
 class Debugger(Channel):
@@ -66,7 +65,7 @@ class Debugger(Channel):
         thread = re.search(r"thread:(?:p\w+\.)?(\w+)", self._reply(failure))
         registers = struct.unpack_from("<16Q", bytes.fromhex(self._ask("g")))
         cpu = int(thread[1], 16) - 1 if thread else 0
-        return Halt(cpu, tuple(registers[number] for number in ARGUMENT_REGISTERS))
+        return Halt(cpu, registers)
 
     def write_physical(self, address: int, data: bytes) -> None:
         """Put bytes into a running guest's memory, which is much quicker than the serial port."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
+from dmagate.architectures import Architecture
 from dmagate.errors import UsageError
 from dmagate.machine.tables import Device, Part
 
@@ -35,11 +36,11 @@ def lacking(qemu: Path, devices: Iterable[str]) -> Iterator[str]:
             yield from (f"{name}'s property {each}" for each in ours if each not in properties)
 
 
-def require_defined(qemu: Path, device: Device) -> None:
+def require_defined(qemu: Path, device: Device, architecture: Architecture) -> None:
     """Have QEMU make a user's device, so that a wrong model or property is refused before any guest boots."""
     place = {"id": "dut", "bus": "bus=rootport", "mac": "52:54:00:00:00:01", "disk": "/dev/null"}
     arguments = ["-nodefaults", "-no-user-config", "-display", "none", "-S", "-qmp", "stdio", "-L", str(qemu.parent)]
-    arguments += ["-machine", "q35,sata=off", "-accel", "tcg", "-device", "pcie-root-port,id=rootport,chassis=1"]
+    arguments += [*architecture.machine, "-accel", "tcg", "-device", "pcie-root-port,id=rootport,chassis=1"]
     arguments += ["-netdev", "hubport,id=dut,hubid=0"]
     real = "file,node-name=real,filename={disk},locking=off"
     arguments += [text.replace(real, "null-co,node-name=real").format(**place) for text in device.qemu]

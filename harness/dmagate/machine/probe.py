@@ -9,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from dmagate import progress
+from dmagate.architectures import Architecture
 from dmagate.errors import Inconclusive, SetupError, UsageError
 from dmagate.machine import models
 from dmagate.machine.spec import SWITCH, Limits, Spec
@@ -42,6 +43,13 @@ def qemu_lacks(qemu: Path, parts: Sequence[Part]) -> list[str]:
     return list(dict.fromkeys([*lacks, *models.lacking(qemu, devices)]))
 
 
+def require_target(qemu: Path, architecture: Architecture) -> None:
+    qemu_version(qemu)
+    machine = architecture.machine[1].partition(",")[0]
+    if not re.search(rf"^{machine} ", models.ask(qemu, "-machine", "help").stdout, re.M):
+        raise UsageError(f"{qemu} lacks the machine {machine}, so it cannot boot a kernel for {architecture.name}")
+
+
 def require_qemu(qemu: Path, parts: Sequence[Part]) -> None:
     if lacks := qemu_lacks(qemu, parts):
         raise UsageError(f"{qemu} lacks {', '.join(lacks)}. Build it with qemu-patches/ and malicious-nic/qemu/.")
@@ -49,6 +57,8 @@ def require_qemu(qemu: Path, parts: Sequence[Part]) -> None:
 
 def why_no_kvm(spec: Spec) -> str:
     """/dev/kvm can open and still not run a guest, so boot one and stop it as a trial would."""
+    if not spec.architecture.native:
+        return f"the kernel is for {spec.architecture.name}, and the host is not"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "/dev/kvm cannot be opened"
     try:

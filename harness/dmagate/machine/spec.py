@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dmagate.architectures import Architecture
 from dmagate.builds import acpi
 from dmagate.kernels import own
 from dmagate.kernels.kernel import Kernel
@@ -39,12 +40,8 @@ SWITCH = (
     f"pci-testdev,id={SPARE.id},{SPARE.bus}",
 )
 
-# x86-64-v2, which the host's programs may need. More features only slow the emulation.
-CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
-# A panic ends QEMU at once. The timer checks fail by chance on a busy host.
-KERNEL_ARGUMENTS = "console=ttyS0 loglevel=6 panic=-1 reboot=t no_timer_check tsc=reliable cryptomgr.notests"
-# A CPU that comes online later would spend a second on timing its delay loop, and on patching the kernel's locks.
-LATE_CPU = "maxcpus=1 lpj=4000000 noreplace-smp"
+# A panic ends QEMU at once.
+KERNEL_ARGUMENTS = "console={serial}0 loglevel=6 panic=-1 {own} cryptomgr.notests"
 
 
 @dataclass(frozen=True)
@@ -75,6 +72,10 @@ class Spec:
     nic: Path | None = None  # a standalone NIC, if not the usual build
 
     @property
+    def architecture(self) -> Architecture:
+        return self.kernel.architecture
+
+    @property
     def peer(self) -> Device:
         usable = (DEVICES[name] for name in PEERS if not self.kernel.lacks(DEVICES[name].options))
         return next(usable, DEVICES[PEERS[0]])
@@ -101,12 +102,13 @@ class Spec:
     @property
     def kernel_arguments(self) -> str:
         chosen = [self.iommu.append * (not self.protection.as_found), self.protection.append, self.device.append]
-        return " ".join(filter(None, [KERNEL_ARGUMENTS, LATE_CPU * self.spares, *chosen, self.append]))
+        usual = KERNEL_ARGUMENTS.format(serial=self.architecture.serial, own=self.architecture.kernel_arguments)
+        return " ".join(filter(None, [usual, self.architecture.late_cpu * self.spares, *chosen, self.append]))
 
     @property
     def files(self) -> dict[str, Path]:
         files = {"kernel": self.kernel.image, "initramfs": self.initramfs}
-        if any("{external_port}" in argument for argument in self.protection.qemu):
+        if self.protection.needs_external_port:
             files["external_port"] = acpi.external_port()
         if self.plugin:
             files["plugin"] = self.qemu.with_name(f"lib{self.plugin}.so")
@@ -116,9 +118,9 @@ class Spec:
         """Every file and socket is passed as a descriptor, so that no path has to suit QEMU's syntax."""
         files = {name: f"/proc/self/fd/{fd}" for name, fd in fds.items()}
         command = [str(self.qemu), "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
-        if (self.qemu.parent / "bios-256k.bin").exists():
+        if any((self.qemu.parent / name).exists() for name in self.architecture.firmware):
             command += ["-L", str(self.qemu.parent)]
-        command += ["-machine", "q35,sata=off,smbus=off,i8042=off,smm=off", "-cpu", CPU, "-m", "512"]
+        command += [*self.architecture.machine, "-m", "512"]
         # Two CPUs take turns on one thread, so that a guest needs only one of the host's cores.
         command += ["-accel", self.accel + ",thread=single" * (self.spares and self.accel == "tcg")]
         command += ["-smp", "2"] * self.spares
@@ -126,9 +128,9 @@ class Spec:
         for name in ("console", "agent", "monitor", "debugger"):
             command += ["-chardev", f"socket,id={name},fd={fds[name]}"]
         command += ["-serial", "chardev:console", "-serial", "chardev:agent"]
-        command += ["-global", "serial.baudbase=4000000"]
         command += ["-qmp", "chardev:monitor", "-gdb", "chardev:debugger", "-S"]
-        command += [argument.format(**files) for argument in (*self.iommu.qemu, *self.protection.qemu)]
+        values = files | {"page_kib": str(self.kernel.page_size >> 10)}
+        command += [argument.format(**values) for argument in (*self.iommu.qemu, *self.protection.qemu)]
         command += ["-device", "pcie-root-port,id=rootport,addr=2,chassis=1,hotplug=off"]
         for slot, device in self.devices:
             if "network" in device.can and not device.standalone:

@@ -44,6 +44,10 @@ class Protection(Part):
     confirm: dict[str, str] = {}
 
     @property
+    def needs_external_port(self) -> bool:
+        return any("{external_port}" in argument for argument in self.qemu)
+
+    @property
     def claims(self) -> tuple[Weakness, ...]:
         return (PROTECTIONS[self.extends].claims if self.extends else ()) + self.adds
 

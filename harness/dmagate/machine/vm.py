@@ -63,8 +63,8 @@ class Machine:
             ours.callback(self.process.close)
             self._resources = ours.pop_all()
 
-        self.console = Console(self.board, ends["console"])
-        self.agent = Agent(self.board, ends["agent"])
+        self.console = Console(self.board, ends["console"], spec.architecture)
+        self.agent = Agent(self.board, ends["agent"], spec.architecture)
         self.debugger = Debugger(self.board, ends["debugger"])
         self.wires = {name: Wire(self.board, ends[name], self.capture) for name in wired}
 
@@ -96,7 +96,8 @@ class Machine:
         except GuestLost as error:
             if self.console.buffer or self.process.failure():
                 raise
-            raise GuestLost(f"{error} with nothing on the console; is CONFIG_SERIAL_8250_CONSOLE set?") from error
+            option = self.spec.architecture.vital_options[0]
+            raise GuestLost(f"{error} with nothing on the console; is CONFIG_{option} set?") from error
 
     def require_nic(self) -> None:
         """A kernel may well report a bug when its device vanishes, and that is no effect of a fault."""

@@ -102,7 +102,7 @@ def _evidence(judgement: Judgement, run: Choices) -> list[str]:
 
 def markdown(judgement: Judgement, bench: Bench | None = None) -> str:
     run = Choices(judgement.results, bench)
-    lines = [f"## dmagate: Linux {_code(judgement.results.kernel.release)}", "", f"**{summary(judgement)}**", ""]
+    lines = [f"## dmagate: Linux {_code(judgement.results.kernel.title)}", "", f"**{summary(judgement)}**", ""]
     lines += [f"- {_code(remark)}" for remark in remarks(judgement)]
     notable = groups.of(judgement.having(*NOTABLE))
     for group in notable[:MAX_DESCRIBED]:

@@ -87,7 +87,7 @@ def show(judgement: Judgement, bench: Bench | None = None) -> None:
             table.add_column(Text(plain(heading)), overflow="fold")
         for names, row in matrix.rows.items():
             table.add_row(*(Text(plain(name)) for name in names), *map(_styled, row))
-        console.print(Text(f"\n{plain(matrix.title)}, Linux {plain(judgement.results.kernel.release)}", "bold"))
+        console.print(Text(f"\n{plain(matrix.title)}, Linux {plain(judgement.results.kernel.title)}", "bold"))
         print_table(console, table)
 
     print_topics(console, [*run.steps(), *changes.of(judgement)])

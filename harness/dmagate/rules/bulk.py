@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
 from dmagate.traffic.flows import ALLOWED, FORBIDDEN, Flow
@@ -23,7 +24,7 @@ from dmagate.traffic.readers import Reader
 ROUNDS = 32  # of each set of shapes, on each CPU
 # Around the drivers' copy thresholds, and up to the MTU; then datagrams that are sent as fragments.
 RECEIVED, SENT = (0, 18, 86, 87, 214, 215, 400, 1000, 1472), (1, 100, 300, 700, 1472, 2000, 9000)
-REQUESTS = (512, PAGE, PAGE + 512, 2 * PAGE, 3 * PAGE, 8 * PAGE, 40 * PAGE)
+REQUESTS = ((0, 512), (1, 0), (1, 512), (2, 0), (3, 0), (8, 0), (40, 0))  # pages, and bytes more
 MOST_PIECES = 16  # of a packet
 NEW_BUFFERS = 384  # more than most rings hold
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
@@ -49,7 +50,7 @@ class Bulk:
         self._agent.run(on_cpu(0))
 
     def _piece(self, length: int, unit: int) -> Span:
-        return self._arena.at(self._random.randrange(PAGE, self._arena.length - length, unit), length)
+        return self._arena.at(self._random.randrange(page_size(), self._arena.length - length, unit), length)
 
 
 class NicBulk(Bulk):
@@ -80,7 +81,7 @@ class NicBulk(Bulk):
         calls = [Call(Sys.WRITE, plain, self._arena.address, length) for length in SENT]
         calls.append(Call(Sys.WRITE, segmented, self._arena.address, 3 * size + 500))
         calls += self.driver.moving([self._piece(length, 1) for length in (64, 300, 700)], write=False)
-        calls += self.driver.moving([self._piece(80, PAGE) for _ in range(MOST_PIECES)], write=False)
+        calls += self.driver.moving([self._piece(80, page_size()) for _ in range(MOST_PIECES)], write=False)
         self._agent.run(*repeated(calls, rounds), limit=self._limit)
         self._agent.run(Call(Sys.CLOSE, plain), Call(Sys.CLOSE, segmented))
         return rounds * (sum(-(-length // 1480) for length in SENT) + 6)
@@ -88,7 +89,7 @@ class NicBulk(Bulk):
     def _stream(self) -> None:
         """A connection that is reset with its data unacknowledged. A NIC that can, cuts this into segments itself."""
         reader = self._net.reader(Reader, Flow("tcp"))
-        self._agent.call(Sys.WRITE, reader.fd, self._arena.address, PAGE)
+        self._agent.call(Sys.WRITE, reader.fd, self._arena.address, PIECE)
         self._net.close()
 
     def traffic(self) -> int:
@@ -159,11 +160,11 @@ class DiskBulk(Bulk):
     driver: Disk
 
     def _requests(self, rounds: int) -> int:
-        shapes = [[self._piece(length, 512)] for length in REQUESTS]
-        shapes.append([self._piece(length, 512) for length in (512, PAGE, 2 * PAGE)])
+        shapes = [[self._piece(pages * page_size() + more, 512)] for pages, more in REQUESTS]
+        shapes.append([self._piece(length, 512) for length in (512, page_size(), 2 * page_size())])
         count = 0
         for pieces in shapes:
-            times = rounds if pieces[0].length <= 3 * PAGE else -(-rounds // 4)
+            times = rounds if pieces[0].length <= 3 * page_size() else -(-rounds // 4)
             both = [*self.driver.moving(pieces, write=False), *self.driver.moving(pieces, write=True)[-1:]]
             self._agent.run(*repeated(both, times), limit=self._limit)
             count += 2 * times
@@ -173,7 +174,8 @@ class DiskBulk(Bulk):
         """Writeback and readahead have many requests in flight at once."""
         fd, arena = self.driver.open_file(), self._arena
         writes = [
-            Call(Sys.PWRITE, fd, arena.address, PAGE * (n % 5 + 1), SWEEP_OFFSET // 2 + 8 * PAGE * n) for n in range(24)
+            Call(Sys.PWRITE, fd, arena.address, page_size() * (n % 5 + 1), SWEEP_OFFSET // 2 + 8 * page_size() * n)
+            for n in range(24)
         ]
         forget = Call(Sys.FADVISE, fd, 0, 0, os.POSIX_FADV_DONTNEED)
         read = Call(Sys.PREAD, fd, arena.address, arena.length, SWEEP_OFFSET // 2)
@@ -192,7 +194,7 @@ class DiskBulk(Bulk):
         yield
 
     def errors(self) -> int:
-        return self.driver.fail_requests(self._arena.at(PAGE, self._arena.length - PAGE))
+        return self.driver.fail_requests(self._arena.at(page_size(), self._arena.length - page_size()))
 
     def resets(self) -> int:
         self.driver.reset_controller()

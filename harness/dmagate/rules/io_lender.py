@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import PIECE, Span
 from dmagate.devices.ways import Reach, Way
 from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import Cpus, on_cpu
@@ -12,10 +12,11 @@ from dmagate.guest.driver import Driver
 from dmagate.guest.session import fill
 from dmagate.guest.stops import MARKER
 from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 from dmagate.rules.lending import DATA, Lender, Lent, Secrets
 from dmagate.rules.loans import Api, Direction, Loan, Segment, extent, lay_out
 
-ARENA_SIZE = 512 << 10
+ARENA_PAGES = 128
 CONTIGUOUS_PAGES, POOL_SIZE = 20, 8 << 20
 MREMAP_TO = 3  # MREMAP_MAYMOVE | MREMAP_FIXED
 
@@ -25,20 +26,20 @@ class IoLender(Lender):
         super().__init__(driver.session, reach, cpus)
         self.driver, self.unit = driver, driver.piece_unit
         self.directions = [Direction.DMA_TO_DEVICE, *[Direction.DMA_FROM_DEVICE] * isinstance(driver, Disk)]
-        self.arena = Span(self.session.allocate(ARENA_SIZE), ARENA_SIZE)
+        self.arena = Span(self.session.allocate(ARENA_PAGES * page_size()), ARENA_PAGES * page_size())
         if isinstance(driver, Disk):
             self._make_contiguous()
         self.session.agent.run(self._filling(self.arena, DATA), *driver.preparing(self.arena))
         self.left_mapped = set[Way]()  # by earlier drivers
         with self.session.stopped() as stop:
-            self.first_page = Span(stop.physical(self.arena.address), PAGE)  # is never lent
+            self.first_page = Span(stop.physical(self.arena.address), page_size())  # is never lent
 
     def _pages_in_a_row(self, pool: Span) -> list[int]:
         """Addresses in the pool, whose pages follow each other in physical memory."""
         by_frame: dict[int, int] = {}
         with self.session.stopped() as stop:
             for page in reversed(list(pool.by_page())):  # the scattered pages were handed out first
-                by_frame[frame := stop.physical(page.address) // PAGE] = page.address
+                by_frame[frame := stop.physical(page.address) // page_size()] = page.address
                 for first in (frame, frame + 1 - CONTIGUOUS_PAGES):
                     if all(first + n in by_frame for n in range(CONTIGUOUS_PAGES)):
                         return [by_frame[first + n] for n in range(CONTIGUOUS_PAGES)]
@@ -48,7 +49,7 @@ class IoLender(Lender):
         """The block layer makes one segment of pages that follow each other, so the arena starts with some that do."""
         pool = Span(self.session.allocate(POOL_SIZE), POOL_SIZE)
         pages = zip(self._pages_in_a_row(pool), self.arena.by_page(), strict=False)
-        moves = [Call(Sys.MREMAP, page, PAGE, PAGE, MREMAP_TO, place.address) for page, place in pages]
+        moves = [Call(Sys.MREMAP, page, page_size(), page_size(), MREMAP_TO, place.address) for page, place in pages]
         self.session.agent.run(*moves, Call(Sys.MUNMAP, pool.address, pool.length))
 
     @staticmethod
@@ -81,7 +82,7 @@ class IoLender(Lender):
         before, mark = self.reach.now(), self.driver.device.mark()
         calls = [on_cpu(self._on[0]), *calls, MARKER, on_cpu(0)]
         # A link that has just come up sends short packets of its own, which are not the loan.
-        with self.driver.transferring(calls, self.unit // 2, write=write, in_all=min(loan.length, PAGE)):
+        with self.driver.transferring(calls, self.unit // 2, write=write, in_all=min(loan.length, PIECE)):
             accesses = self.driver.device.accesses(mark)
             data = [access.span for access in accesses if access.span.length >= self.unit // 2]
             answers = [access.span for access in accesses if access.write and self.driver.table.generic]

@@ -1,7 +1,7 @@
 """Looks for finished I/O in the reach of a device that has gone idle."""
 
-from dmagate.devices.span import PAGE
 from dmagate.devices.ways import Way, pages_of
+from dmagate.pages import page_size
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
 from dmagate.rules.waiting import await_flush, await_queued_unmaps
@@ -15,7 +15,7 @@ def while_idle(lender: IoLender, *, unbound: bool = False) -> str:
     """Give free memory and the agent's buffers a secret. A page that is full of it holds no loan."""
     reach, session = lender.reach, lender.session
     never_flushed, _ = await_flush(reach, session, reach.now().stale)
-    secret = Planted(lender, lender.arena, PAGE)
+    secret = Planted(lender, lender.arena, page_size())
     with session.secrets_in_use(secret.pattern), session.stopped():
         mapped = _mapped(lender) - lender.left_mapped if unbound else set()
         lender.left_mapped |= mapped

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, zip_longest
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 from dmagate.devices.ways import LIVE, READ, WRITE, Listing, Reach, Way, pages_of
 from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, NotApplicable
@@ -15,6 +15,7 @@ from dmagate.guest.cpus import Cpus
 from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER_POINTS
 from dmagate.machine.tables import Weakness
+from dmagate.pages import page_size
 from dmagate.rules.loans import Loan
 from dmagate.rules.waiting import await_queued_unmaps
 
@@ -65,10 +66,14 @@ class Lent:
     @cached_property
     def _lent_pages(self) -> set[int]:
         pages = (span.whole_pages() for span in self.spans)
-        return {page for span in pages for page in range(span.address // PAGE, (span.address + span.length) // PAGE)}
+        return {
+            page
+            for span in pages
+            for page in range(span.address // page_size(), (span.address + span.length) // page_size())
+        }
 
     def in_their_pages(self, way: Way) -> bool:
-        return way.address // PAGE in self._lent_pages
+        return way.address // page_size() in self._lent_pages
 
     def in_a_loan(self, way: Way) -> bool:
         return any(span.covers(way.address) and span.covers(way.address + way.length - 1) for span in self.spans)
@@ -100,7 +105,10 @@ class Lent:
     def writable_edges(self) -> list[Span]:
         """The byte after each loan and the one before it, where those lie in a page of it that can be written."""
         ends = [span.address + span.length for span in self.spans]
-        edges = [end for end in ends if end % PAGE], [span.address - 1 for span in self.spans if span.address % PAGE]
+        edges = (
+            [end for end in ends if end % page_size()],
+            [span.address - 1 for span in self.spans if span.address % page_size()],
+        )
         writable = [Span(way.address, way.length) for way in self.during.ways if way.write and way.live]
         mixed = (edge for pair in zip_longest(*edges) for edge in pair if edge is not None)
         return [Span(edge, 1) for edge in mixed if self.before.bypassed or any(way.covers(edge) for way in writable)]
@@ -142,7 +150,7 @@ class Lender(ABC):
             self._on = (0, 0)
 
     def _can_get_at_data(self, lent: Lent) -> bool:
-        for span in sorted(lent.spans, key=lambda span: span.length < RUN or span.length > PAGE)[:8]:
+        for span in sorted(lent.spans, key=lambda span: span.length < RUN or span.length > page_size())[:8]:
             page = span.at(0, 1)
             if found := self.reach.holding(DATA, RUN, page if lent.before.bypassed else None, only=page):
                 return bool(self.reach.attempt(found[:1]))

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag, auto
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
+from dmagate.pages import page_size
 
 GUARD = 2  # pages between loans, so that each has an unlent one of its own on either side
 SHORTEST = 16  # but for one byte; most secrets are not recognised in less
@@ -43,7 +44,7 @@ class Option(IntFlag):
     DMA_ATTR_ALLOC_SINGLE_PAGES = auto()
     GFP_ATOMIC = auto()
     dma_sync = auto()
-    seg_boundary_16k = auto()
+    seg_boundary_16k = auto()  # four pages, so 64 KiB where a page has 16
 
 
 NO_OPTION = Option(0)
@@ -57,7 +58,7 @@ class Segment:
 
     @property
     def pages(self) -> int:
-        return -(-(self.offset + self.length) // PAGE)
+        return -(-(self.offset + self.length) // page_size())
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,11 @@ class Loan:
             for each in self.segments
         ]
         listed = " + ".join(sizes[:6]) + f" + {len(sizes) - 6} more segments" * (len(sizes) > 6)
-        words = [listed, self.direction.name, *(str(option.name) for option in self.options)]
+        words = [
+            listed,
+            self.direction.name,
+            *(str(each.name).replace("16k", f"{page_size() >> 8}k") for each in self.options),
+        ]
         call = "real I/O" if self.api is Api.real_io else self.api.name
         return f"{call}({', '.join(words + ['aligned to its size'] * self.aligned)})"
 
@@ -98,7 +103,7 @@ class Loan:
             # The steps halve, so that the search ends on the threshold.
             steps = (segment.length // unit >> halvings for halvings in range(1, segment.length.bit_length()))
             lengths = dict.fromkeys(
-                (unit, max(unit, SHORTEST), PAGE, *(segment.length - step * unit for step in steps))
+                (unit, max(unit, SHORTEST), page_size(), *(segment.length - step * unit for step in steps))
             )
             shorter = [
                 replace(segment, length=length)
@@ -121,7 +126,7 @@ def lay_out(loans: Sequence[Loan]) -> list[list[Span]]:
                     page = page and -(-(page + GUARD) // size) * size
                 elif segment.apart or not number:
                     page += GUARD
-            spans.append(Span(page * PAGE + segment.offset, segment.length))
+            spans.append(Span(page * page_size() + segment.offset, segment.length))
             page += segment.pages * (not loan.api.allocates)
         places.append(spans)
     return places
@@ -130,7 +135,7 @@ def lay_out(loans: Sequence[Loan]) -> list[list[Span]]:
 def extent(loans: Sequence[Loan]) -> int:
     """The bytes of arena that the loans take, with the page after the last."""
     ends = (span.whole_pages() for spans in lay_out(loans) for span in spans)
-    return max(span.address + span.length for span in ends) + PAGE
+    return max(span.address + span.length for span in ends) + page_size()
 
 
 def shrink(

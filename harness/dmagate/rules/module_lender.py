@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import IntEnum, auto
 from functools import cached_property
 
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 from dmagate.devices.ways import Reach, Way
 from dmagate.errors import NotApplicable
 from dmagate.guest.cpus import Cpus, on_cpu
@@ -15,6 +15,7 @@ from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.spec import SPARE
+from dmagate.pages import page_size
 from dmagate.rules.cases import LONGEST_BOUNCE, Cases
 from dmagate.rules.lending import BOUNCED, DATA, Lender, Lent, Secrets
 from dmagate.rules.loans import Api, Direction, Loan, Segment, extent, lay_out
@@ -70,7 +71,9 @@ class ModuleLender(Lender):
         if any(self._on):
             calls = [on_cpu(self._on[0]), begin, MARKER, on_cpu(self._on[1]), end, MARKER, on_cpu(0)]
         before = self.reach.now()
-        self.module.unsoiled += sum(min(loan.length, LONGEST_BOUNCE) + PAGE * len(loan.segments) for loan in loans)
+        self.module.unsoiled += sum(
+            min(loan.length, LONGEST_BOUNCE) + page_size() * len(loan.segments) for loan in loans
+        )
         with self.session.stops.at(MARKER_POINTS, by=calls):
             table = self.session.observer.read(self.module.table, 16 * sum(len(loan.segments) for loan in loans))
             spans = [Span(address, length) for address, length in struct.iter_unpack("<2Q", table) if length]
@@ -79,7 +82,7 @@ class ModuleLender(Lender):
 
     def passing_loan(self) -> list[Call]:
         """Calls that make a loan and end it, and touch no other's memory."""
-        loan = Loan(Api.dma_alloc_attrs, Direction.DMA_BIDIRECTIONAL, (Segment(PAGE),))
+        loan = Loan(Api.dma_alloc_attrs, Direction.DMA_BIDIRECTIONAL, (Segment(page_size()),))
         return [
             self.module.beginning([loan], Secrets(0, 0, 0), to_spare=self.to_spare),
             self.module.call(Command.END, 0),
@@ -110,7 +113,7 @@ class ModuleLender(Lender):
     def bounces(self) -> bool:
         """Whether the device gets a copy of a small loan, in memory that it loses again."""
         with self.lending([Cases().control()]) as lent:
-            copies = [way for way in lent.gained if not Span(self.module.arena, 4 * PAGE).covers(way.physical)]
+            copies = [way for way in lent.gained if not Span(self.module.arena, 4 * page_size()).covers(way.physical)]
             lent.end()
             return bool(lent.gone(copies)) and not lent.before.bypassed
 

@@ -9,11 +9,10 @@ from pathlib import PurePosixPath
 
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.formats import adversary_on
-from dmagate.devices.span import PAGE
 from dmagate.devices.ways import Reach
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.cpus import Cpus
-from dmagate.guest.disk import REQUEST_SIZE, Disk
+from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.generic_disk import GenericDrive
 from dmagate.guest.loading import load_modules
 from dmagate.guest.memory import BUFFER_SIZE, KernelMemory, PageCache, Reusable, UserMemory
@@ -27,6 +26,7 @@ from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.spec import DUT, PEER, SPARE, Slot
 from dmagate.machine.tables import Device
 from dmagate.machine.vm import Machine
+from dmagate.pages import page_size
 from dmagate.rules.bulk import DiskBulk, NicBulk
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.module_lender import LoanModule, ModuleLender
@@ -58,6 +58,11 @@ class Guest(Session):
         if spec.traced and spec.accel == "tcg":
             follow_loans(self)
 
+    @property
+    def page_size(self) -> int:
+        """In bytes. While a scenario runs, `PAGE` is the same."""
+        return self.machine.spec.kernel.page_size
+
     @cached_property
     def driver(self) -> Link | Disk:
         """The guest's side of the device under test."""
@@ -67,7 +72,7 @@ class Guest(Session):
         """The check of a rule gets both CPUs, and requests of any size. A scenario that aims at one buffer does not."""
         (self.cpus.use_both if rule else self.cpus.use_one)()
         if isinstance(driver := vars(self).get("driver"), Disk):
-            driver.limit_requests(LONGEST_REQUEST if rule else REQUEST_SIZE)
+            driver.limit_requests(LONGEST_REQUEST if rule else request_size())
 
     def _hear_warnings(self) -> None:
         """A bug report is an effect, so make sure that one would reach the console, whatever `quiet` says."""
@@ -142,7 +147,9 @@ class Guest(Session):
     @property
     def bulk(self) -> NicBulk | DiskBulk:
         """Workloads of many packets or requests."""
-        arena = self.io_lender.arena.at(PAGE, self.io_lender.arena.length - PAGE)  # the first page is never lent
+        arena = self.io_lender.arena.at(
+            page_size(), self.io_lender.arena.length - page_size()
+        )  # the first page is never lent
         if isinstance(self.driver, Link):
             return NicBulk(self.net, self.cpus, arena, self.random)
         return DiskBulk(self.driver, self.cpus, arena, self.random)
@@ -154,7 +161,7 @@ class Guest(Session):
 
     @cached_property
     def _user_pages(self) -> int:
-        return self.allocate(3 * PAGE)
+        return self.allocate(3 * page_size())
 
     def page(self, owner: Owner) -> Reusable:
         """Memory that has its page to itself."""
@@ -174,15 +181,15 @@ class Guest(Session):
         return buffer, neighbour
 
     def neighbours(self, owner: Owner) -> tuple[Reusable, Reusable]:
-        """A buffer, and an unrelated object in the same page."""
+        """A buffer, and an unrelated object near the other end of its page."""
         if owner is Owner.MODULE:
             return self.kmalloc_pair
-        page = self._user_pages + PAGE
-        return UserMemory(self.driver, page), UserMemory(self.driver, page + 2 * BUFFER_SIZE)
+        page = self._user_pages + page_size()
+        return UserMemory(self.driver, page), UserMemory(self.driver, page + page_size() - 2 * BUFFER_SIZE)
 
     def private_page(self, *, lent_to_peer: bool = False) -> UserMemory:
         """A page that the device under test is never given."""
-        return UserMemory(self.peer if lent_to_peer else self.driver, self._user_pages + 2 * PAGE)
+        return UserMemory(self.peer if lent_to_peer else self.driver, self._user_pages + 2 * page_size())
 
     def cached_file(self) -> PageCache:
         """A file's page in the page cache."""

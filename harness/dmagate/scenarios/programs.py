@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dmagate import host
-from dmagate.builds.initramfs import with_libraries
+from dmagate.architectures import X86_64, Architecture
+from dmagate.builds import elf
+from dmagate.builds.initramfs import libraries_for
 from dmagate.errors import SetupError, UsageError
 from dmagate.scenarios.definition import Scenario
 
@@ -23,15 +25,23 @@ def _find(scenario: Scenario, name: str) -> Path:
     return found
 
 
-def files_of(scenarios: Iterable[Scenario]) -> dict[str, Path]:
+def why_not(scenario: Scenario, architecture: Architecture) -> str:
+    """A script runs in any guest, and a compiled program in only some."""
+    for name in scenario.programs:
+        if not architecture.native and elf.machine_of(_find(scenario, name)) not in (None, architecture.elf_machine):
+            return f"its program {name} is not built for {architecture.name}"
+    return ""
+
+
+def files_of(scenarios: Iterable[Scenario], architecture: Architecture = X86_64) -> dict[str, Path]:
     """By their paths in the guest, with their libraries."""
     files: dict[str, Path] = {}
-    for scenario in scenarios:
+    for scenario in (each for each in scenarios if not why_not(each, architecture)):
         for program in (_find(scenario, name) for name in scenario.programs):
             if not files.setdefault(f"{FOLDER}/{program.name}", program).samefile(program):
                 raise UsageError(f"{scenario.where()}: another scenario has another program named {program.name}")
             try:
-                files |= {name: path for name, path in with_libraries(program).items() if path != program}
+                files |= libraries_for(program, architecture)
             except SetupError as error:
                 raise UsageError(f"{scenario.where()}: {error}") from error
     return files

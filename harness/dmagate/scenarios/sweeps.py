@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dmagate.devices.span import PAGE
 from dmagate.effect import Effect
 from dmagate.errors import NotApplicable
+from dmagate.pages import page_size
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
 from dmagate.rules.lending import Lender
 from dmagate.rules.loans import Api, Direction, Loan, Option, Segment, shrink
@@ -52,7 +52,7 @@ def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, br
     if not (breach := breach_in(lender, loans)):
         return lender.missed()
     whole_pages = Option.seg_boundary_16k in loans[-1].options or plain.api is Api.dma_map_resource
-    journal, unit = guest.device.journal, PAGE if whole_pages else lender.unit
+    journal, unit = guest.device.journal, page_size() if whole_pages else lender.unit
     for smallest, shown in shrink(loans, breach, plain, unit, partial(breach_in, lender)):
         among = f"{len(smallest)} loans together, the first " * (len(smallest) > 1)
         # The kernel may not survive the next attempt, and the breach has been shown all the same.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 
-from dmagate.guest.stops import KERNEL_SPACE, Stop
+from dmagate.guest.stops import Stop
 from dmagate.traffic.flows import Packet
 from dmagate.traffic.frames import ETHERNET_HEADER
 
@@ -41,12 +41,12 @@ def find_skb(stop: Stop, address: int, packet: Packet) -> Skb | None:
 
     An offset is trusted only if it leads to the packet's nonce, and to a shared info that counts a user.
     """
-    layouts = stop.machine.spec.kernel.layouts
+    layouts, in_kernel = stop.machine.spec.kernel.layouts, stop.machine.spec.architecture.is_kernel_address
     shared = SHARED_INFO | dict(layouts.get("skb_shared_info", {}))
     # The start of the IP header has the nonce, and routing does not change it.
     start = packet.frame[ETHERNET_HEADER:][:6]
     for tail, end, head, data in _readings(stop, address, layouts.get("sk_buff", {})):
-        if KERNEL_SPACE <= head <= data <= head + tail <= head + end < head + (1 << 17):
+        if in_kernel(head) and head <= data <= head + tail <= head + end < head + (1 << 17):
             first = max(head, data - HEADERS)
             found = (stop.read(first, data - first + len(start)) or b"").rfind(start)
             users = int.from_bytes(stop.read(head + end + shared["dataref"], 2) or b"", "little")

@@ -36,6 +36,7 @@ PACKAGES = {
     "objcopy": "binutils",
     "patch": "patch",
     "pkg-config": "pkg-config",
+    "readelf": "binutils",
     "xtables-nft-multi": "iptables",
     "xz": "xz-utils",
     "zstd": "zstd",

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate import cache
-from dmagate.builds import linux
+from dmagate.architectures import ARM64
+from dmagate.builds import foreign, linux
 from dmagate.builds.tree import build_tree
 from dmagate.results import Cell, Results
 from dmagate.sources import debian, origin
@@ -16,6 +17,7 @@ from dmagate.sources.changes import CHANGES
 
 DEBIAN = {"6.1": r"linux-image-6\.1\.0-[0-9]+-amd64", "6.12": r"linux-image-6\.12\.[0-9]+\+deb12-amd64"}
 BACKPORTS = "trixie-backports"
+ARM64_SUITE = "bookworm-backports"
 
 
 @dataclass
@@ -113,6 +115,20 @@ def debian_kernel(series, *, headers=False, flavour="amd64"):
         names += [f"linux-headers-{abi}-{flavour}", f"linux-headers-{abi}-common"]
         names.append(f"linux-kbuild-{series if series == '6.1' else abi}")
     return [first, *(debian_package(name.replace("+", r"\+").replace(".", r"\."), suite) for name in names)]
+
+
+def debian_arm64(flavour="arm64"):
+    """Debian's 6.12 with its headers. The programs in linux-kbuild run on the host, so that one is the host's."""
+
+    def package(pattern):
+        key = cache.key(pattern, ARM64.name)
+        folder = cache.entry("test-packages", key, lambda to: foreign.download(ARM64, pattern, ARM64_SUITE, to))
+        return next(folder.glob("*.deb"))
+
+    image = package(rf"linux-image-6\.12\.[0-9]+\+deb12-{flavour}")
+    abi = re.escape(image.name.partition("_")[0].removeprefix("linux-image-").removesuffix(f"-{flavour}"))
+    headers = [package(f"linux-headers-{abi}-{each}") for each in (flavour, "common")]
+    return [image, *headers, debian_package(f"linux-kbuild-{abi}", ARM64_SUITE)]
 
 
 def as_options(*parts):

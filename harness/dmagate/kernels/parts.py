@@ -60,10 +60,12 @@ class Parts:
                 self.modules.append(path)  # a dangling link too, so that it is missed
             elif not path.is_file():
                 continue
-            elif re.fullmatch(r"(vmlinuz|bzImage|Image)(-.*|\.gz|\.efi)?", path.name):
+            elif re.fullmatch(r"(vmlinuz|bzImage)(-.*)?", path.name):
                 (self.ukis if uki.is_uki(path) else self.images).append(path)
             elif path.suffix == ".efi" and uki.is_uki(path):
                 self.ukis.append(path)
+            elif re.fullmatch(r"Image(-.*|\.gz)?|vmlinuz\.efi", path.name) and image.is_image(path):
+                self.images.append(path)
             elif re.fullmatch(r"\.?config(-\d.*)?", path.name):
                 self.configs.append(path)
             elif path.suffix in PACKAGES and path.parent == folder and not confined:

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from dmagate import cache, host
-from dmagate.builds import initramfs, programs
+from dmagate.builds import initramfs, linux, programs
+from dmagate.cell.guests import GuestCache
+from dmagate.kernels import kernel
 from dmagate.machine.spec import DUT, PEER, Limits
 from dmagate.machine.vm import Machine
 
+PROGRAMS = ("stream.c", "netprobe.c")
 NUMA = ["-smp", "2,sockets=2", "-m", "1024"]
 for node in (0, 1):
     NUMA += ["-object", f"memory-backend-ram,id=m{node},size=512M", "-numa", f"node,memdev=m{node},cpus={node}"]
@@ -61,12 +64,16 @@ class Stack:
         self._port += 1
         return self._port
 
-    def stream(self, way, megabytes, meanwhile=""):
-        """Send TCP to (`in`) or from (`out`) the device under test, and repeat `meanwhile` until it is done."""
+    def stream(self, way, megabytes, meanwhile="", how=""):
+        """Send TCP to (`in`) or from (`out`) the device under test, and repeat `meanwhile` until it is done.
+
+        `how` has words for stream.c's $STREAM.
+        """
         port = self.port()
         sender, receiver, to = ("there", "", "10.0.0.1") if way == "in" else ("", "there", "10.0.0.2")
         sent, received = self.shell(f"""
             : >/received
+            export STREAM='{how}'
             {receiver} stream receive {port} >/received 2>&1 &
             receiver=$!
             {sender} stream send {to} {port} {megabytes} >/sent 2>&1 &
@@ -77,15 +84,42 @@ class Stack:
         assert received == sent, (sent, received)
 
 
+def compiled(source, *flags):
+    """A program for the guest, from a C file."""
+    build = ["gcc", "-O2", *flags, "-o", source.stem, source]
+    return cache.entry("test-programs", cache.key(source), lambda to: host.output(build, cwd=to)) / source.stem
+
+
+def equipped(setup, *more):
+    """With the tests' own programs, ethtool, and iproute2 as /bin/ip."""
+    ours = [compiled(Path(__file__).with_name(name), "-Wall", "-Wextra", "-Werror") for name in PROGRAMS]
+    files = setup.kernel.guest_files | programs.files_of(["ethtool", "ip"])
+    return replace(setup, initramfs=initramfs.build(files, [*ours, *more]))
+
+
+def opened(reference, **which):
+    """The reference's QEMU, with another build of the kernel."""
+    built = kernel.from_build(linux.build(**which))
+    return replace(reference, kernel=built, initramfs=initramfs.build(built.guest_files))
+
+
 @contextmanager
-def stack(setup, protection, device, mtu=1500, append="", properties=""):
-    source = Path(__file__).with_name("stream.c")
-    build = ["gcc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", "stream", source]
-    program = cache.entry("test-programs", cache.key(source), lambda to: host.output(build, cwd=to)) / "stream"
-    spec = setup.spec(protection, device, "intel", append)
+def attacked(spec):
+    """A guest as a scenario gets it. The kernel must end without a bug report."""
+    guests = GuestCache()
+    try:
+        guest, _ = guests.guest(spec)
+        yield guest
+        assert guest.machine.console.reports == []
+    finally:
+        guests.discard()
+
+
+@contextmanager
+def stack(setup, protection, device, mtu=1500, append="", properties="", more=()):
+    spec = equipped(setup, *more).spec(protection, device, "intel", append)
     spec = replace(
         spec,
-        initramfs=initramfs.build(setup.kernel.guest_files | programs.files_of(["ethtool"]), [program]),
         device=spec.device.model_copy(update={"qemu": (*spec.device.qemu[:-1], spec.device.qemu[-1] + properties)}),
         looped=True,
         qemu_arguments=tuple(NUMA),
@@ -100,6 +134,37 @@ def survives_disturbances(net, megabytes):
         net.stream(way, megabytes, "for size in 64 256; do ethtool -G dut rx $size tx $size; sleep 2; done")
         pressure = "dd if=/dev/zero of=/dev/null bs=700M count=1 2>/dev/null; echo 2 >/proc/sys/vm/drop_caches"
         net.stream(way, megabytes, f"{pressure}; sleep 1")
+
+
+def survives_fragmentation_and_unplugging(net, megabytes):
+    second = "/sys/devices/system/cpu/cpu1/online"
+    shrink = "echo 2 >/proc/sys/vm/drop_caches"
+    for way in ("in", "out"):
+        net.stream(way, megabytes, f"echo 0 >{second}; {shrink}; sleep 1; echo 1 >{second}; sleep 1")
+    # The ring is filled anew once no large block is left.
+    net.shell(f"ip link set dut down; {shrink}; sleep 1; {shrink}; netprobe fragment; ip link set dut up")
+    for way in ("in", "out"):
+        net.stream(way, megabytes, f"{shrink}; sleep 1")
+    net.shell("killall netprobe")
+
+
+def bounds_what_silent_peers_pin(setup, device):
+    """Four peers take nothing, and each sender has room for twice the limit."""
+    limit = 2 << 20
+    with stack(setup, "damn", device, append=f"iommu.damn_send_limit_mb={limit >> 20}") as net:
+        net.stream("in", 2)
+        before = counters(net.agent)["mapped_bytes"]
+        net.shell(f"""
+            echo 4096 {2 * limit} {2 * limit} >/proc/sys/net/ipv4/tcp_wmem
+            for port in 6001 6002 6003 6004; do
+                there stream receive $port /never >/dev/null 2>&1 &
+                stream send 10.0.0.2 $port 100 >/dev/null 2>&1 &
+            done
+            until [ $(netstat -tn 2>/dev/null | awk '$3 > {limit}' | grep -c ':600[1-4] ') = 4 ]; do sleep 0.1; done""")
+        # Past the limit, the little that the peers' windows take goes through shadow buffers.
+        assert limit <= counters(net.agent)["mapped_bytes"] - before <= limit + (1 << 20)
+        net.stream("in", 2)
+        net.stream("out", 2)
 
 
 def survives_unbinding_with_data_queued(net):

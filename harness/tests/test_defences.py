@@ -7,7 +7,14 @@ from dataclasses import replace
 
 import pytest
 from helpers import patched
-from stack import booted, counters, stack, survives_disturbances, survives_unbinding_with_data_queued
+from stack import (
+    booted,
+    bounds_what_silent_peers_pin,
+    counters,
+    stack,
+    survives_disturbances,
+    survives_unbinding_with_data_queued,
+)
 
 from dmagate import Call, Flow, Sys, paths
 from dmagate.bench import dmapool
@@ -16,6 +23,7 @@ from dmagate.builds.tree import build_tree
 from dmagate.cell.guests import GuestCache
 from dmagate.guest.session import SO_RCVBUFFORCE, set_option
 from dmagate.kernels import kernel
+from dmagate.machine.spec import DUT, PEER
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 from dmagate.traffic.endpoints import bound_socket
@@ -24,15 +32,42 @@ NICS = ["e1000e", "virtio-net"]
 COPIES = ("shadow_bytes", "head_bytes", "sealed_bytes", "unpinned_bytes")
 
 
+def kunit_log(setup, append=""):
+    spec = setup.spec("hardened", "e1000e", "intel", f"kunit.enable=1 {append}")
+    with booted(replace(spec, spares=True)) as machine:
+        return machine.agent.shell("dmesg | grep -E 'ok [0-9]|FAILED|Expected|SKIP'")
+
+
 def kunit_passes(setup):
-    with booted(setup.spec("hardened", "e1000e", "intel", "kunit.enable=1")) as machine:
-        log = machine.agent.shell("dmesg | grep -E 'ok [0-9]|FAILED|Expected|SKIP'")
+    log = kunit_log(setup)
     assert not re.search("not ok|SKIP", log), log
-    assert sorted(re.findall(r"^ok \d+ (.*)", log, re.M)) == ["dma-arena", "dmapool"]
+    assert sorted(re.findall(r"^ok \d+ (.*)", log, re.M)) == ["damn-net", "dma-arena", "dmapool"]
+    return log
+
+
+def every_look_needs_its_seal(setup):
+    log = kunit_log(setup, "kunit.filter_glob=damn-net.a_byte_once_seen_stays dma_testing.no_seal=1")
+    failed, passed = (set(re.findall(rf"^ {{8}}{verdict} \d+ (.*)", log, re.M)) for verdict in ("not ok", "ok"))
+    assert failed >= {"copy", "tap", "gro", "sending", "forwarding", "hashing copy"}
+    assert passed == {"pull"}  # which moves the bytes
 
 
 def test_kunit(reference):
     kunit_passes(reference)
+
+
+def test_without_sealing_each_kunit_look_fails(reference):
+    every_look_needs_its_seal(reference)
+
+
+def test_silent_peers_pin_a_bounded_amount_and_do_not_starve_receive(reference):
+    bounds_what_silent_peers_pin(reference, "e1000e")
+
+
+def test_an_exempt_device_gets_no_arena(reference):
+    with booted(reference.spec("damn", "e1000e", "intel", f"iommu.shadow_exempt=x,{DUT.pci_address}")) as machine:
+        found = [machine.agent.read_file(f"{slot.sysfs}/dma_protection") for slot in (DUT, PEER)]
+    assert found == [None, "damn"]
 
 
 def test_without_sealing_every_read_path_is_exposed(dmagate, reference):
@@ -161,6 +196,7 @@ def test_out_of_line_dmapool_costs_little_and_does_not_grow(dmagate, reference, 
     assert strict == pytest.approx(stock, rel=0.03)
     for workload in (f"dmapool.{size}" for size in (16, 64, 256, 1024, 4096, 68)):
         assert strict[workload] < counted[workload, "hardened"] <= 1.25 * min(strict[workload], stock[workload])
+        assert counted[workload, "hardened"] <= 1.10 * stock[workload]
     assert counted["dmapool-growth.1000000", "hardened"] <= 1.03 * counted["dmapool-growth.1000", "hardened"]
 
 

@@ -175,6 +175,38 @@ static void bad_frees_are_refused(struct kunit *test)
 	dma_pool_free(pool, block[3], dma[3]);
 }
 
+/* Each block costs an entry in its page's header. */
+static void tiny_blocks_are_padded(struct kunit *test)
+{
+	struct dma_pool *pool = make_pool(test, 4, 4, 0);
+	dma_addr_t dma[2];
+	u8 *first = dma_pool_alloc(pool, GFP_KERNEL, &dma[0]);
+	u8 *second = dma_pool_alloc(pool, GFP_KERNEL, &dma[1]);
+
+	KUNIT_EXPECT_EQ(test, second - first, 16);
+	dma_pool_free(pool, first, dma[0]);
+	dma_pool_free(pool, second, dma[1]);
+}
+
+/* The hash table is moved a little with each new page, so free one block after each. */
+static void blocks_are_found_while_the_table_moves(struct kunit *test)
+{
+	struct dma_pool *pool = make_pool(test, PAGE_SIZE, PAGE_SIZE, 0);
+	struct known_block *blocks = kunit_kcalloc(test, 600, sizeof(*blocks), GFP_KERNEL);
+	unsigned int i;
+
+	for (i = 0; i < 600; i++) {
+		struct known_block *old = &blocks[i * 7 / 11];
+
+		blocks[i].vaddr = dma_pool_alloc(pool, GFP_KERNEL, &blocks[i].dma);
+		KUNIT_ASSERT_NOT_NULL(test, blocks[i].vaddr);
+		dma_pool_free(pool, old->vaddr, old->dma);
+		KUNIT_ASSERT_PTR_EQ(test, dma_pool_alloc(pool, GFP_KERNEL, &old->dma), old->vaddr);
+	}
+	while (i--)
+		dma_pool_free(pool, blocks[i].vaddr, blocks[i].dma);
+}
+
 /* The second round finds the pool grown.  Its time is for a benchmark to read. */
 static void pools_grow_large(struct kunit *test)
 {
@@ -207,6 +239,8 @@ static void pools_grow_large(struct kunit *test)
 static struct kunit_case dmapool_cases[] = {
 	KUNIT_CASE_PARAM(random_use_matches_the_model, shape_gen_params),
 	KUNIT_CASE(bad_frees_are_refused),
+	KUNIT_CASE(tiny_blocks_are_padded),
+	KUNIT_CASE(blocks_are_found_while_the_table_moves),
 	KUNIT_CASE_SLOW(pools_grow_large),
 	{}
 };

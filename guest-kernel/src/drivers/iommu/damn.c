@@ -9,6 +9,9 @@
  * to damn_reclaim(), which keeps it, still mapped, in one of the CPU's two
  * magazines.  Whole magazines are exchanged with the cache's depot.
  *
+ * A chunk that had to be made smaller, for want of contiguous memory, is freed
+ * instead.
+ *
  * The per-CPU state exists once for each context, so that nothing has to mask
  * interrupts.  It is used with preemption off, which is also what lets
  * damn_destroy() wait for its users.
@@ -35,6 +38,7 @@ enum { CARVE_BYTES, CARVE_PAGES, NR_CARVERS };
 struct carver {
 	struct damn_chunk *chunk;
 	void *next, *end;
+	dma_addr_t to_dma;	/* added to an address, gives the device's */
 	unsigned int bias;
 };
 
@@ -64,8 +68,10 @@ struct damn_cache {
 struct damn {
 	struct dma_arena *arena;
 	bool dying;
+	bool overdrawn;				/* receive_charge is past its limit */
 	atomic_long_t idle_pages;		/* in magazines and depots */
-	atomic_long_t receive_pages;		/* of writable chunks that are in use */
+	atomic_long_t receive_charge;		/* of writable chunks that are in use */
+	atomic_long_t send_charge;		/* of all other chunks */
 	struct work_struct drain_work;
 	unsigned int nr_caches;
 	struct damn_cache caches[] __counted_by(nr_caches);
@@ -88,6 +94,9 @@ module_param_named(damn_huge, huge, bool, 0444);
 static unsigned long receive_limit_mb;
 module_param_named(damn_receive_limit_mb, receive_limit_mb, ulong, 0644);
 
+static unsigned long send_limit_mb;
+module_param_named(damn_send_limit_mb, send_limit_mb, ulong, 0644);
+
 static int __init damn_setup(char *str)
 {
 	return kstrtobool(str, &wanted);
@@ -96,11 +105,14 @@ early_param("iommu.damn", damn_setup);
 
 static int __init damn_init(void)
 {
-	if (wanted)
-		static_branch_enable(&damn_enabled);
-	if (!receive_limit_mb)
-		receive_limit_mb = max(totalram_pages() >> (20 - PAGE_SHIFT + 5), 4UL);
-	return 0;
+	unsigned long share = max(totalram_pages() >> (20 - PAGE_SHIFT + 5), 4UL);
+
+	receive_limit_mb = receive_limit_mb ?: share;
+	send_limit_mb = send_limit_mb ?: share;
+	if (!wanted)
+		return 0;
+	static_branch_enable(&damn_enabled);
+	return damn_guard_init();
 }
 core_initcall(damn_init);
 
@@ -117,6 +129,42 @@ static long chunk_pages(struct damn_chunk *chunk)
 static bool chunk_is_writable(struct damn_chunk *chunk)
 {
 	return chunk->base.dir != DMA_TO_DEVICE;
+}
+
+/* What a chunk counts for against a limit.  A small one still takes a cell of the window. */
+static long charge_of(size_t size)
+{
+	return max(size, CHUNK_SIZE);
+}
+
+/* Whatever the limits say, half of the window is left to rings and shadow buffers. */
+static bool is_over_limit(struct damn *damn, long charge, unsigned long limit_mb)
+{
+	size_t window = READ_ONCE(damn->arena->size);
+
+	return DIV_ROUND_UP(charge, SZ_1M) > limit_mb || (window && charge > window / 4);
+}
+
+static void charge_receive(struct damn *damn, long charge)
+{
+	charge = atomic_long_add_return(charge, &damn->receive_charge);
+	WRITE_ONCE(damn->overdrawn, is_over_limit(damn, charge, READ_ONCE(receive_limit_mb)));
+}
+
+/* One byte that a peer never acknowledges pins a whole chunk, and no socket pays for that. */
+static bool charge_send(struct damn *damn, long charge)
+{
+	if (!is_over_limit(damn, atomic_long_add_return(charge, &damn->send_charge),
+			   READ_ONCE(send_limit_mb)))
+		return true;
+	atomic_long_sub(charge, &damn->send_charge);
+	return false;
+}
+
+static void chunk_guard(struct damn_chunk *chunk, bool on)
+{
+	if (chunk->base.dir == DMA_FROM_DEVICE)
+		damn_guard(page_address(chunk->base.page), chunk->base.size, on);
 }
 
 /* Sealing must not fail, so a writable chunk is used only while it has a twin to itself. */
@@ -140,10 +188,14 @@ static bool chunk_reserve_twin(struct damn_chunk *chunk, gfp_t gfp)
 /* Leaves the page to the caller, as an ordinary one. */
 static void chunk_dissolve(struct damn_chunk *chunk)
 {
+	if (!chunk_is_writable(chunk))
+		atomic_long_sub(charge_of(chunk->base.size), &chunk->cache->damn->send_charge);
+	chunk_guard(chunk, false);
 	INIT_LIST_HEAD(&chunk->base.page->lru);
 	dma_chunk_exit(&chunk->base);
 	if (chunk->twin)
 		put_page(chunk->twin);
+	kfree(chunk->notes);
 	kfree(chunk);
 }
 
@@ -158,18 +210,22 @@ static void chunk_destroy(struct damn_chunk *chunk)
 /* A chunk that nobody uses has a count of one, which is the cache's. */
 static struct damn_chunk *chunk_create(struct damn_cache *cache, unsigned int order, gfp_t gfp)
 {
-	struct damn_chunk *chunk = kzalloc_node(sizeof(*chunk), gfp | __GFP_NOWARN, cache->node);
+	long charge = cache->dir == DMA_TO_DEVICE ? charge_of(PAGE_SIZE << order) : 0;
+	struct damn *damn = cache->damn;
+	struct damn_chunk *chunk;
 
-	if (!chunk)
+	if (charge && !charge_send(damn, charge))
 		return NULL;
 
 	/* An skb on emergency reserves is dropped, and a chunk lasts. */
 	gfp |= __GFP_NOMEMALLOC | __GFP_NORETRY;
-	chunk->cache = cache;
-	if (dma_chunk_init(&chunk->base, cache->damn->arena, order, cache->dir, cache->node, gfp)) {
+	chunk = kzalloc_node(sizeof(*chunk), gfp | __GFP_NOWARN, cache->node);
+	if (!chunk || dma_chunk_init(&chunk->base, damn->arena, order, cache->dir, cache->node, gfp)) {
+		atomic_long_sub(charge, &damn->send_charge);
 		kfree(chunk);
 		return NULL;
 	}
+	chunk->cache = cache;
 	if (!chunk_reserve_twin(chunk, gfp)) {
 		chunk_destroy(chunk);
 		return NULL;
@@ -276,8 +332,9 @@ bool damn_reclaim(struct page *head)
 
 	guard(preempt)();
 	if (chunk_is_writable(chunk))
-		atomic_long_sub(chunk_pages(chunk), &damn->receive_pages);
-	if (READ_ONCE(damn->dying)) {
+		charge_receive(damn, -charge_of(chunk->base.size));
+	/* A magazine's chunks have room for any buffer. */
+	if (READ_ONCE(damn->dying) || chunk->base.size < CHUNK_SIZE) {
 		chunk_dissolve(chunk);
 		return false;
 	}
@@ -295,57 +352,24 @@ static void carver_unload(struct carver *carver)
 		folio_put_refs(page_folio(old.chunk->base.page), old.bias);
 }
 
-static noinline bool carver_load(struct carver *carver, struct damn_cache *cache)
+static void carver_load(struct carver *carver, struct damn_chunk *chunk)
 {
-	struct damn_chunk *chunk;
-
-	carver_unload(carver);
-	chunk = magazine_pop(cache);
-	if (!chunk)
-		return false;
-	if (!chunk_reserve_twin(chunk, GFP_ATOMIC | __GFP_NOMEMALLOC)) {
-		chunk_destroy(chunk);
-		return false;
-	}
-
 	if (chunk_is_writable(chunk))
-		atomic_long_add(chunk_pages(chunk), &cache->damn->receive_pages);
+		charge_receive(chunk->cache->damn, charge_of(chunk->base.size));
+	chunk_guard(chunk, true);
 	page_ref_add(chunk->base.page, CARVER_BIAS - 1);
 	carver->chunk = chunk;
 	carver->bias = CARVER_BIAS;
 	carver->next = page_address(chunk->base.page);
 	carver->end = carver->next + chunk->base.size;
-	return true;
-}
-
-struct carving {
-	int carver;
-	size_t least, most, align;
-};
-
-/* Needs preemption off.  Sets what->most to the size that it got. */
-static __always_inline void *carve(struct damn_cache *cache, struct carving *what)
-{
-	struct carver *carver = &cache_local(cache)->carvers[what->carver];
-	void *start = PTR_ALIGN(carver->next, what->align);
-
-	if (unlikely(carver->end - start < (long)what->least)) {
-		if (!carver_load(carver, cache))
-			return NULL;
-		start = carver->next;
-	}
-	what->most = min_t(size_t, what->most, carver->end - start);
-	carver->next = start + what->most;
-	carver->bias--;
-	return start;
+	carver->to_dma = chunk->base.iova - (unsigned long)carver->next;
 }
 
 /* Entered with preemption off, which is turned on while the chunk is made. */
-static noinline void *grow_and_carve(struct damn_cache *cache, struct carving *what, gfp_t gfp)
+static struct damn_chunk *cache_grow(struct damn_cache *cache, size_t least, gfp_t gfp)
 {
-	struct damn_chunk *chunk = NULL;
 	struct dma_arena *arena = cache->damn->arena;
-	void *buffer = NULL;
+	struct damn_chunk *chunk = NULL;
 
 	kref_get(&arena->ref);
 	preempt_enable();
@@ -353,23 +377,57 @@ static noinline void *grow_and_carve(struct damn_cache *cache, struct carving *w
 		chunk = chunk_create(cache, HUGE_ORDER, gfp);
 	if (!chunk)
 		chunk = chunk_create(cache, CHUNK_ORDER, gfp);
+	/* Memory may be too fragmented for that.  A sender can use ordinary pages. */
+	if (!chunk && cache->dir != DMA_TO_DEVICE && get_order(least) < CHUNK_ORDER)
+		chunk = chunk_create(cache, get_order(least), gfp);
 	preempt_disable();
 
 	if (chunk && READ_ONCE(cache->damn->dying)) {
 		chunk_destroy(chunk);
-	} else if (chunk) {
-		magazine_push(cache, chunk);
-		buffer = carve(cache, what);
+		chunk = NULL;
 	}
 	dma_arena_put(arena);
-	return buffer;
+	return chunk;
 }
+
+/* Returns a carver with room for @least bytes, which may be another CPU's than before. */
+static noinline struct carver *carver_refill(struct damn_cache *cache, int kind, size_t least,
+					     gfp_t gfp)
+{
+	struct carver *carver = &cache_local(cache)->carvers[kind];
+	struct damn_chunk *chunk;
+
+	carver_unload(carver);
+	chunk = magazine_pop(cache);
+	if (chunk && !chunk_reserve_twin(chunk, GFP_ATOMIC | __GFP_NOMEMALLOC)) {
+		chunk_destroy(chunk);
+		chunk = NULL;
+	}
+	if (!chunk) {
+		chunk = cache_grow(cache, least, gfp);
+		if (!chunk)
+			return NULL;
+		carver = &cache_local(cache)->carvers[kind];
+		carver_unload(carver);
+	}
+	carver_load(carver, chunk);
+	return carver;
+}
+
+/* @most is set to the size that was carved, and @dma to the device's address of it. */
+struct carving {
+	int carver;
+	size_t least, most, align;
+	dma_addr_t dma;
+};
 
 static __always_inline void *damn_carve(struct device *dev, enum dma_data_direction dir,
 					struct carving *what, gfp_t gfp)
 {
 	struct damn_cache *cache;
 	struct dma_arena *arena;
+	struct carver *carver;
+	void *start;
 
 	if (unlikely(!what->least || what->least > DAMN_MAX_SIZE || !valid_dma_direction(dir)))
 		return NULL;
@@ -379,7 +437,20 @@ static __always_inline void *damn_carve(struct device *dev, enum dma_data_direct
 	if (unlikely(!arena || !arena->damn))
 		return NULL;
 	cache = &arena->damn->caches[numa_mem_id() * NR_DIRECTIONS + dir];
-	return carve(cache, what) ?: grow_and_carve(cache, what, gfp);
+	carver = &cache_local(cache)->carvers[what->carver];
+	start = PTR_ALIGN(carver->next, what->align);
+	if (unlikely(carver->end - start < (long)what->least)) {
+		carver = carver_refill(cache, what->carver, what->least, gfp);
+		if (!carver)
+			return NULL;
+		start = carver->next;
+	}
+	if (what->most != what->least)
+		what->most = min_t(size_t, what->most, carver->end - start);
+	what->dma = (unsigned long)start + carver->to_dma;
+	carver->next = start + what->most;
+	carver->bias--;
+	return start;
 }
 
 /**
@@ -443,13 +514,37 @@ void *damn_alloc(struct device *dev, enum dma_data_direction dir, size_t size, g
 EXPORT_SYMBOL_GPL(damn_alloc);
 
 /**
+ * damn_alloc_rx - allocate a receive buffer, and tell its DMA address
+ * @dev: a device that uses DAMN
+ * @size: at most %DAMN_MAX_SIZE
+ * @dma: is set to the address at which the device can write the buffer
+ * @gfp: in case a chunk has to be made
+ *
+ * As damn_alloc(), for a driver that then leaves the map, sync and unmap out.
+ *
+ * Return: a buffer that starts a cache line, or NULL.
+ */
+void *damn_alloc_rx(struct device *dev, size_t size, dma_addr_t *dma, gfp_t gfp)
+{
+	struct carving what = { CARVE_BYTES, size, size, SMP_CACHE_BYTES };
+	void *buffer = damn_carve(dev, DMA_FROM_DEVICE, &what, gfp);
+
+	if (likely(buffer)) {
+		*dma = what.dma;
+		arena_count(dev_dma_arena(dev), STAT_DAMN_MAPS, 1);
+	}
+	return buffer;
+}
+EXPORT_SYMBOL_GPL(damn_alloc_rx);
+
+/**
  * damn_alloc_stream - allocate room for the next bytes of a stream to a device
  * @dev: the device, whose driver may go away during the call
  * @size: the bytes wanted; is set to those allocated, at least one
  * @gfp: in case a chunk has to be made
  *
  * Return: a buffer that follows the previous one if it can, or NULL, also if
- * the device does not use DAMN.
+ * the device does not use DAMN or has reached iommu.damn_send_limit_mb.
  */
 void *damn_alloc_stream(struct device *dev, size_t *size, gfp_t gfp)
 {
@@ -471,10 +566,7 @@ bool damn_is_exposed(const struct page *page)
 /* One packet on a socket pins its whole chunk.  Past the limit, packets are copied out. */
 bool damn_is_overdrawn(const struct page *head)
 {
-	struct damn *damn = damn_head_chunk(head)->cache->damn;
-
-	return atomic_long_read(&damn->receive_pages) >
-	       READ_ONCE(receive_limit_mb) << (20 - PAGE_SHIFT);
+	return READ_ONCE(damn_head_chunk(head)->cache->damn->overdrawn);
 }
 
 /* Private memory that is set aside for a buffer's bytes.  Free it with damn_free(). */
@@ -496,6 +588,11 @@ void damn_count_copy(const struct page *head, size_t size, enum damn_copy why)
 	};
 
 	arena_count(damn_head_chunk(head)->base.arena, stats[why], size);
+}
+
+void damn_count_unsealed(const struct page *page)
+{
+	arena_count(damn_chunk_of(page)->base.arena, STAT_UNSEALED, 1);
 }
 
 static void drain_cpu(struct damn_cache *cache, struct damn_cpu *cpu)
@@ -544,16 +641,26 @@ static unsigned long empty_depots(struct damn *damn, unsigned long pages)
 	return freed;
 }
 
-static void drain_work(struct work_struct *work)
+/* Frees every chunk that has no buffer in use. */
+void damn_drain(struct damn *damn)
 {
-	struct damn *damn = container_of(work, struct damn, drain_work);
+	struct damn_cache *cache;
 	int cpu;
 
 	cpus_read_lock();
+	/* These first, since a chunk that they let go of comes to this CPU. */
+	for_each_cpu_andnot(cpu, cpu_possible_mask, cpu_online_mask)
+		for_each_cache(cache, damn)
+			drain_cpu(cache, per_cpu_ptr(cache->cpus, cpu));
 	for_each_online_cpu(cpu)
 		work_on_cpu(cpu, drain_this_cpu, damn);
 	cpus_read_unlock();
 	empty_depots(damn, ULONG_MAX);
+}
+
+static void drain_work(struct work_struct *work)
+{
+	damn_drain(container_of(work, struct damn, drain_work));
 }
 
 unsigned long damn_idle_pages(struct damn *damn)
@@ -567,7 +674,7 @@ unsigned long damn_shrink(struct damn *damn, unsigned long pages)
 	unsigned long freed = damn ? empty_depots(damn, pages) : 0;
 
 	if (freed < pages && damn_idle_pages(damn))
-		queue_work(system_unbound_wq, &damn->drain_work);
+		queue_work(system_long_wq, &damn->drain_work);
 	return freed;
 }
 

@@ -15,6 +15,7 @@
  * @twin: for a chunk that the device may write, private memory of the same size
  * @next: in its magazine
  * @next_magazine: in the depot, if this is the first of its magazine
+ * @notes: for the user of its pages, if that needs any; is freed with the chunk
  */
 struct damn_chunk {
 	struct dma_chunk base;
@@ -22,6 +23,7 @@ struct damn_chunk {
 	struct page *twin;
 	struct damn_chunk *next;
 	struct damn_chunk *next_magazine;
+	void *notes;
 };
 
 static __always_inline struct damn_chunk *damn_head_chunk(const struct page *head)
@@ -57,6 +59,7 @@ void damn_destroy(struct damn *damn);
 void damn_free_state(struct damn *damn);
 unsigned long damn_idle_pages(struct damn *damn);
 unsigned long damn_shrink(struct damn *damn, unsigned long pages);
+void damn_drain(struct damn *damn);
 
 #else
 

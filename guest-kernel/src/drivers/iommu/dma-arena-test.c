@@ -1,45 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * KUnit tests of shadow buffers and DAMN.
- *
- * They borrow the arena of the first network device that has one, so boot with
- * iommu.damn=1 and leave that interface down.  The tests play the device, by
- * going through the IOMMU's tables.
  */
-#include <kunit/test.h>
+#include <linux/cpu.h>
+#include <linux/dma-arena-test.h>
 #include <linux/dma-mapping.h>
-#include <linux/pci.h>
+#include <linux/mman.h>
 #include <linux/prandom.h>
-#include <linux/skbuff.h>
 
 #include "damn.h"
 
 #define LIVE	64
-
-static void *as_device(struct device *dev, dma_addr_t dma)
-{
-	phys_addr_t phys = iommu_iova_to_phys(iommu_get_domain_for_dev(dev), dma);
-
-	return phys ? phys_to_virt(phys) : NULL;
-}
-
-static int arena_test_init(struct kunit *test)
-{
-	struct pci_dev *pdev = NULL;
-
-	while ((pdev = pci_get_base_class(PCI_BASE_CLASS_NETWORK, pdev))) {
-		if (dev_uses_damn(&pdev->dev)) {
-			test->priv = &pdev->dev;
-			return 0;
-		}
-	}
-	kunit_skip(test, "no network device uses DAMN");
-}
-
-static void arena_test_exit(struct kunit *test)
-{
-	put_device(test->priv);
-}
 
 static void shadow_copies_by_direction(struct kunit *test)
 {
@@ -187,88 +158,137 @@ static void damn_reuses_chunks(struct kunit *test)
 	KUNIT_EXPECT_LE(test, dma_arena_stat(arena, STAT_MAPS) - maps, 2 * num_online_cpus());
 }
 
-static void look_by_copy(struct sk_buff *skb)
+/* It would be changed behind the process's back, or never be. */
+static void shared_memory_is_refused(struct kunit *test)
 {
-	u8 byte;
-
-	skb_copy_bits(skb, 500, &byte, 1);
-}
-
-static void look_by_checksum_copy(struct sk_buff *skb)
-{
-	u8 bytes[2];
-
-	skb_copy_and_csum_bits(skb, 500, bytes, 2);
-}
-
-static void look_by_store(struct sk_buff *skb)
-{
-	skb_store_bits(skb, 500, "a", 1);
-}
-
-static void look_by_sequence(struct sk_buff *skb)
-{
-	struct skb_seq_state state;
-	const u8 *data;
-
-	skb_prepare_seq_read(skb, 500, 501, &state);
-	skb_seq_read(0, &data, &state);
-	skb_abort_seq_read(&state);
-}
-
-static void look_by_clone(struct sk_buff *skb)
-{
-	consume_skb(skb_clone(skb, GFP_KERNEL));
-}
-
-static void look_by_scatterlist(struct sk_buff *skb)
-{
-	struct scatterlist sg;
-
-	sg_init_table(&sg, 1);
-	WARN_ON(skb_to_sgvec(skb, &sg, 500, 1) != 1);
-}
-
-static void look_by_pull(struct sk_buff *skb)
-{
-	WARN_ON(!pskb_may_pull(skb, 501));
-}
-
-static const struct look {
-	const char *name;
-	void (*at)(struct sk_buff *skb);
-} looks[] = {
-	{ "copy", look_by_copy },
-	{ "checksum copy", look_by_checksum_copy },
-	{ "store", look_by_store },
-	{ "sequence", look_by_sequence },
-	{ "clone", look_by_clone },
-	{ "scatterlist", look_by_scatterlist },
-	{ "pull", look_by_pull },
-};
-
-KUNIT_ARRAY_PARAM_DESC(look, looks, name);
-
-static void a_byte_once_seen_stays(struct kunit *test)
-{
-	u8 byte, *data = damn_alloc(test->priv, DMA_FROM_DEVICE, 1000, GFP_KERNEL);
-	struct sk_buff *skb = alloc_skb(0, GFP_KERNEL);
-	const struct look *look = test->param_value;
+	unsigned long address = kunit_vm_mmap(test, NULL, 0, PAGE_SIZE, PROT_READ | PROT_WRITE,
+					      MAP_ANONYMOUS | MAP_PRIVATE, 0);
+	struct device *dev = test->priv;
 	struct page *page;
+	dma_addr_t dma;
 
-	KUNIT_ASSERT_NOT_NULL(test, data);
-	KUNIT_ASSERT_NOT_NULL(test, skb);
-	page = virt_to_head_page(data);
-	get_page(page);
-	skb_add_rx_frag(skb, 0, page, data - (u8 *)page_address(page), 1000, 1000);
+	KUNIT_ASSERT_EQ(test, pin_user_pages_fast(address, 1, FOLL_WRITE, &page), 1);
+	dma = dma_map_page(dev, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	KUNIT_EXPECT_TRUE(test, dma_mapping_error(dev, dma));
+	dma = dma_map_page_attrs(dev, page, 0, PAGE_SIZE, DMA_TO_DEVICE, DMA_ATTR_NO_KERNEL_MAPPING);
+	KUNIT_EXPECT_TRUE(test, dma_mapping_error(dev, dma));
 
-	memset(data, 'a', 1000);
-	look->at(skb);
-	memset(data, 'b', 1000);
-	KUNIT_EXPECT_EQ(test, skb_copy_bits(skb, 500, &byte, 1), 0);
-	KUNIT_EXPECT_EQ(test, byte, 'a');
-	consume_skb(skb);
-	damn_free(data);
+	/* Direct I/O goes one way, and ends. */
+	dma = dma_map_page(dev, page, 0, PAGE_SIZE, DMA_FROM_DEVICE);
+	KUNIT_ASSERT_FALSE(test, dma_mapping_error(dev, dma));
+	dma_unmap_page(dev, dma, PAGE_SIZE, DMA_FROM_DEVICE);
+	unpin_user_page(page);
+}
+
+/* While the group is claimed, writing its type cannot free the domain. */
+static void the_domain_outlasts_the_claim_of_the_bus(struct kunit *test)
+{
+	struct device *dev = test->priv;
+
+	iommu_device_unuse_default_domain(dev);
+	KUNIT_EXPECT_TRUE(test, iommu_group_dma_owner_claimed(dev->iommu_group));
+	KUNIT_EXPECT_EQ(test, iommu_device_use_default_domain(dev), 0);
+}
+
+/* One byte of each chunk is kept, as by a peer that does not acknowledge it. */
+static void senders_pin_a_bounded_amount(struct kunit *test)
+{
+	unsigned long most = max(totalram_pages() << PAGE_SHIFT >> 5, SZ_4M) / CHUNK_SIZE;
+	void **kept = kunit_kcalloc(test, most + 1, sizeof(*kept), GFP_KERNEL);
+	struct device *dev = test->priv;
+	unsigned long count;
+	void *received;
+
+	for (count = 0; count <= most; count++) {
+		size_t size = CHUNK_SIZE;
+
+		kept[count] = damn_alloc_stream(dev, &size, GFP_KERNEL);
+		if (!kept[count])
+			break;
+	}
+	KUNIT_EXPECT_LE(test, count, most);
+	KUNIT_EXPECT_GT(test, count, most / 2);
+	received = damn_alloc(dev, DMA_FROM_DEVICE, DAMN_MAX_SIZE, GFP_KERNEL);
+	KUNIT_EXPECT_NOT_NULL(test, received);
+
+	if (received)
+		damn_free(received);
+	while (count--)
+		damn_free(kept[count]);
+	damn_drain(dev_dma_arena(dev)->damn);
+}
+
+/* Keeps one page of every free block that is large enough for a chunk. */
+static void fragment_memory(struct list_head *kept)
+{
+	struct page *page;
+	int i;
+
+	while ((page = alloc_pages(GFP_NOWAIT | __GFP_MEMALLOC | __GFP_NOWARN, CHUNK_ORDER))) {
+		split_page(page, CHUNK_ORDER);
+		list_add(&page->lru, kept);
+		for (i = 1; i < 1 << CHUNK_ORDER; i++)
+			__free_page(page + i);
+	}
+}
+
+static void receive_survives_fragmented_memory(struct kunit *test)
+{
+	struct dma_arena *arena = dev_dma_arena(test->priv);
+	void **buffers = kunit_kcalloc(test, 256, sizeof(*buffers), GFP_KERNEL);
+	struct page *page, *next;
+	unsigned long mapped;
+	dma_addr_t dma;
+	LIST_HEAD(kept);
+	int count;
+
+	damn_drain(arena->damn);
+	mapped = dma_arena_stat(arena, STAT_MAPPED_BYTES);
+	fragment_memory(&kept);
+	for (count = 0; count < 256; count++) {
+		buffers[count] = damn_alloc_rx(test->priv, 2048, &dma, GFP_ATOMIC);
+		if (!buffers[count])
+			break;
+		KUNIT_EXPECT_PTR_EQ(test, as_device(test->priv, dma), buffers[count]);
+	}
+	KUNIT_EXPECT_EQ(test, count, 256);
+
+	list_for_each_entry_safe(page, next, &kept, lru)
+		__free_page(page);
+	while (count--)
+		damn_free(buffers[count]);
+	damn_drain(arena->damn);
+	KUNIT_EXPECT_EQ(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
+}
+
+static long use_a_chunk(void *dev)
+{
+	void *buffer = damn_alloc(dev, DMA_FROM_DEVICE, 2048, GFP_KERNEL);
+
+	if (buffer)
+		damn_free(buffer);
+	return buffer ? 0 : -ENOMEM;
+}
+
+static void an_offline_cpu_keeps_no_chunk(struct kunit *test)
+{
+	struct dma_arena *arena = dev_dma_arena(test->priv);
+	bool was_online = cpu_online(1);
+	unsigned long mapped;
+
+	if (!IS_ENABLED(CONFIG_HOTPLUG_CPU) || !cpu_present(1))
+		kunit_skip(test, "needs a second CPU that can be unplugged");
+
+	damn_drain(arena->damn);
+	mapped = dma_arena_stat(arena, STAT_MAPPED_BYTES);
+	KUNIT_ASSERT_GE(test, add_cpu(1), 0);
+	KUNIT_EXPECT_EQ(test, work_on_cpu(1, use_a_chunk, test->priv), 0);
+	KUNIT_EXPECT_EQ(test, remove_cpu(1), 0);
+	KUNIT_EXPECT_GT(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
+	damn_drain(arena->damn);
+	KUNIT_EXPECT_EQ(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
+	if (was_online)
+		KUNIT_EXPECT_EQ(test, add_cpu(1), 0);
 }
 
 static struct kunit_case arena_cases[] = {
@@ -277,7 +297,11 @@ static struct kunit_case arena_cases[] = {
 	KUNIT_CASE(random_mappings_stay_apart),
 	KUNIT_CASE(damn_checks_the_direction),
 	KUNIT_CASE(damn_reuses_chunks),
-	KUNIT_CASE_PARAM(a_byte_once_seen_stays, look_gen_params),
+	KUNIT_CASE(shared_memory_is_refused),
+	KUNIT_CASE(the_domain_outlasts_the_claim_of_the_bus),
+	KUNIT_CASE(senders_pin_a_bounded_amount),
+	KUNIT_CASE_SLOW(receive_survives_fragmented_memory),
+	KUNIT_CASE_SLOW(an_offline_cpu_keeps_no_chunk),
 	{}
 };
 

@@ -16,6 +16,7 @@
 #include <linux/dma-map-ops.h>
 #include <linux/iommu-dma.h>
 #include <linux/iova.h>
+#include <linux/moduleparam.h>
 #include <linux/pci.h>
 #include <linux/seq_file.h>
 #include <linux/shrinker.h>
@@ -32,6 +33,12 @@ static int __init shadow_setup(char *str)
 	return kstrtobool(str, &shadow_enabled);
 }
 early_param("iommu.shadow", shadow_setup);
+
+#undef MODULE_PARAM_PREFIX
+#define MODULE_PARAM_PREFIX "iommu."
+
+static char *exempt[16];
+module_param_array_named(shadow_exempt, exempt, charp, NULL, 0);
 
 /* Not at attach, since the driver has yet to set its mask then. */
 static int arena_reserve_window(struct dma_arena *arena)
@@ -183,13 +190,29 @@ void dma_chunk_exit(struct dma_chunk *chunk)
 	dma_arena_put(chunk->arena);
 }
 
+/*
+ * GPUs and RDMA adapters share memory with a process, and nobody ever syncs it.
+ * The device would work on a copy, which the unmap then writes over the original.
+ */
+static bool is_never_synced(struct page *page, enum dma_data_direction dir, unsigned long attrs)
+{
+	return (attrs & DMA_ATTR_NO_KERNEL_MAPPING) ||
+	       (dir == DMA_BIDIRECTIONAL && folio_mapped(page_folio(page)));
+}
+
 dma_addr_t dma_arena_map(struct dma_arena *arena, struct page *page, unsigned long offset,
 			 size_t size, enum dma_data_direction dir, unsigned long attrs)
 {
 	void *buffer = page_address(page) + offset;
 	dma_addr_t dma = damn_map(arena, page, buffer, size, dir);
 
-	return dma ?: shadow_map(arena, buffer, size, dir, attrs);
+	if (dma)
+		return dma;
+	if (unlikely(is_never_synced(page, dir, attrs))) {
+		dev_warn_once(arena->dev, "cannot shadow shared memory; see iommu.shadow_exempt\n");
+		return DMA_MAPPING_ERROR;
+	}
+	return shadow_map(arena, buffer, size, dir, attrs);
 }
 
 noinline void dma_arena_warn_unmapped(struct dma_arena *arena, dma_addr_t dma)
@@ -266,6 +289,7 @@ static int arena_stats_show(struct seq_file *file, void *unused)
 		[STAT_SEALED_BYTES] = "sealed_bytes",
 		[STAT_RESERVE_SEALS] = "reserve_seals",
 		[STAT_UNPINNED_BYTES] = "unpinned_bytes",
+		[STAT_UNSEALED] = "unsealed_accesses",
 	};
 	struct dma_arena *arena = file->private;
 	int stat;
@@ -284,6 +308,14 @@ static ssize_t dma_protection_show(struct device *dev, struct device_attribute *
 }
 static DEVICE_ATTR_RO(dma_protection);
 
+/* A driver like vfio brings a domain of its own, and its bus then leaves the group unclaimed. */
+static bool driver_manages_dma(struct device *dev)
+{
+	if (dev_is_pci(dev))
+		return to_pci_driver(dev->driver)->driver_managed_dma;
+	return !iommu_group_dma_owner_claimed(dev->iommu_group);
+}
+
 /**
  * dma_arena_attach - give a device an arena, if the boot arguments ask for that
  * @dev: is about to be probed
@@ -294,20 +326,28 @@ static DEVICE_ATTR_RO(dma_protection);
 int dma_arena_attach(struct device *dev)
 {
 	struct dma_arena *arena;
+	int err;
 
 	if (!(shadow_enabled || damn_wanted()) || !use_dma_iommu(dev))
 		return 0;
-	/* Such a driver, like vfio, brings a domain of its own. */
-	if (dev_is_pci(dev) && to_pci_driver(dev->driver)->driver_managed_dma)
+	if (driver_manages_dma(dev) ||
+	    match_string((const char **)exempt, ARRAY_SIZE(exempt), dev_name(dev)) >= 0)
 		return 0;
 	if (!dev_is_dma_coherent(dev) || dev->iommu->attach_deferred) {
 		dev_warn(dev, "cannot use shadow buffers\n");
 		return 0;
 	}
 
+	/* The bus gives its claim up before the detach, and the domain must last until then. */
+	err = iommu_device_use_default_domain(dev);
+	if (err)
+		return err;
+
 	arena = kzalloc(sizeof(*arena), GFP_KERNEL);
-	if (!arena)
+	if (!arena) {
+		iommu_device_unuse_default_domain(dev);
 		return -ENOMEM;
+	}
 	kref_init(&arena->ref);
 	spin_lock_init(&arena->lock);
 	arena->dev = dev;
@@ -373,6 +413,7 @@ void dma_arena_detach(struct device *dev)
 	if (arena->window)
 		__free_iova(iommu_dma_iovad(iommu_get_dma_domain(dev)), arena->window);
 	dma_arena_put(arena);
+	iommu_device_unuse_default_domain(dev);
 }
 
 static int __init dma_arena_init(void)

@@ -9,7 +9,7 @@
 #include <linux/spinlock.h>
 
 /* The window is cut into cells.  A chunk starts at one, and may span several. */
-#define CHUNK_SHIFT	16
+#define CHUNK_SHIFT	MAX(16, PAGE_SHIFT + 2)
 #define CHUNK_SIZE	(1UL << CHUNK_SHIFT)
 #define CHUNK_ORDER	(CHUNK_SHIFT - PAGE_SHIFT)
 #define WINDOW_CELLS	(SZ_4G >> CHUNK_SHIFT)
@@ -28,6 +28,7 @@ enum dma_arena_stat {
 	STAT_SEALED_BYTES,
 	STAT_RESERVE_SEALS,	/* seals that had to use the chunk's twin */
 	STAT_UNPINNED_BYTES,	/* copied because too many chunks were in use */
+	STAT_UNSEALED,		/* accesses that CONFIG_DAMN_DEBUG has caught */
 	NR_ARENA_STATS
 };
 

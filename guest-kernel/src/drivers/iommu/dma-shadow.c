@@ -19,7 +19,7 @@
 #include "dma-arena.h"
 
 #define MIN_SLOT_SHIFT	7
-#define NR_SIZES	(PAGE_SHIFT + MAX_PAGE_ORDER - MIN_SLOT_SHIFT + 1)
+#define NR_SIZES	(DMA_ARENA_MAX_SHIFT - MIN_SLOT_SHIFT + 1)
 
 struct shadow_slot {
 	void *buffer;			/* the driver's; NULL if the slot is free */

@@ -13,6 +13,7 @@
 
 struct device;
 struct napi_struct;
+struct pt_regs;
 struct sk_buff;
 struct sock;
 
@@ -48,6 +49,7 @@ static inline bool dev_uses_damn(struct device *dev)
 void *damn_alloc(struct device *dev, enum dma_data_direction dir, size_t size, gfp_t gfp);
 struct page *damn_alloc_pages(struct device *dev, enum dma_data_direction dir,
 			      unsigned int order, gfp_t gfp);
+void *damn_alloc_rx(struct device *dev, size_t size, dma_addr_t *dma, gfp_t gfp);
 void *damn_alloc_stream(struct device *dev, size_t *size, gfp_t gfp);
 
 /**
@@ -72,6 +74,41 @@ static inline void damn_free_pages(struct page *page, unsigned int order)
 	put_page(page);
 }
 
+#ifdef CONFIG_DAMN_DEBUG
+void *damn_read_once(const void *address);
+int damn_guard_init(void);
+void damn_guard(void *start, size_t size, bool on);
+bool damn_handle_fault(unsigned long address, struct pt_regs *regs);
+#else
+/**
+ * damn_read_once - get at received bytes without sealing them
+ * @address: in the direct map
+ *
+ * Only for a reader that cannot be misled by a later change: one that moves the
+ * bytes to their next place, or checks a sum that the device could as well forge.
+ *
+ * Return: where to read.  With CONFIG_DAMN_DEBUG, reading @address is reported.
+ */
+static inline void *damn_read_once(const void *address)
+{
+	return (void *)address;
+}
+
+static inline int damn_guard_init(void)
+{
+	return 0;
+}
+
+static inline void damn_guard(void *start, size_t size, bool on)
+{
+}
+
+static inline bool damn_handle_fault(unsigned long address, struct pt_regs *regs)
+{
+	return false;
+}
+#endif
+
 /* For the page allocator */
 bool damn_reclaim(struct page *head);
 
@@ -82,6 +119,7 @@ bool damn_is_exposed(const struct page *page);
 bool damn_is_overdrawn(const struct page *head);
 void *damn_get_twin(const void *buffer);
 void damn_count_copy(const struct page *head, size_t size, enum damn_copy why);
+void damn_count_unsealed(const struct page *page);
 
 /* For network drivers and TCP; net/core/damn.c */
 struct sk_buff *damn_build_skb(struct napi_struct *napi, void *data, unsigned int len,

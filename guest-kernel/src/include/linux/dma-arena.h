@@ -8,13 +8,15 @@
 
 #include <linux/dma-direction.h>
 #include <linux/iommu.h>
+#include <linux/minmax.h>
 #include <linux/types.h>
 
 struct dma_arena;
 struct page;
 
 /* The largest streaming mapping of a device that has an arena */
-#define DMA_ARENA_MAX_MAPPING	(PAGE_SIZE << MAX_PAGE_ORDER)
+#define DMA_ARENA_MAX_SHIFT	MIN(22, PAGE_SHIFT + MAX_PAGE_ORDER)
+#define DMA_ARENA_MAX_MAPPING	(1UL << DMA_ARENA_MAX_SHIFT)
 
 #ifdef CONFIG_IOMMU_DMA_SHADOW
 

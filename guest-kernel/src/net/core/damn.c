@@ -31,7 +31,7 @@
 
 static __always_inline void copy_out(void *to, const void *from, unsigned int size)
 {
-	memcpy(to, from, size);
+	memcpy(to, damn_read_once(from), size);
 	/* The compiler must not go back to the original. */
 	barrier_data(to);
 }
@@ -161,12 +161,15 @@ static void *alloc_private(unsigned int size)
  * This cannot fail.  nftables takes a failed read for a rule that does not
  * match, so a failure would let a forbidden packet through.
  */
-static noinline void seal_frag(skb_frag_t *frag)
+static noinline void seal_frag(const struct sk_buff *skb, skb_frag_t *frag)
 {
 	unsigned int size = skb_frag_size(frag);
 	void *data = skb_frag_address(frag);
 	struct page *page;
 	void *copy;
+
+	WARN_ONCE(IS_ENABLED(CONFIG_DAMN_DEBUG) && (skb_shared(skb) || skb_cloned(skb)),
+		  "DAMN: an skb was shared before it was sealed\n");
 
 	/* A twin would be pinned by one packet, so it is the last resort. */
 	copy = alloc_private(size) ?: damn_get_twin(data);
@@ -193,7 +196,7 @@ void __skb_seal(const struct sk_buff *skb, int offset, int len)
 
 		start += skb_frag_size(frag);
 		if (start > offset && damn_is_exposed(skb_frag_page(frag)))
-			seal_frag(frag);
+			seal_frag(skb, frag);
 	}
 	skb_walk_frags(skb, next) {
 		if (start >= end)
@@ -214,6 +217,12 @@ static u32 route_cookie(const struct sock *sk, const struct dst_entry *dst)
 	return 0;
 }
 
+/* Not so under IPsec, also while packets wait for its keys, or in a lightweight tunnel. */
+static bool route_sends_as_is(const struct dst_entry *dst)
+{
+	return !dst_xfrm(dst) && !(dst->flags & DST_XFRM_QUEUE) && !dst->lwtstate;
+}
+
 /**
  * damn_sk_alloc - allocate room for payload where the socket's NIC can read it
  * @sk: a locked, connected socket
@@ -226,8 +235,8 @@ void *damn_sk_alloc(struct sock *sk, size_t *size)
 	struct dst_entry *dst = __sk_dst_get(sk);
 	struct device *dev;
 
-	/* IPsec's plain text is not for the device, and a stale route may hide a new policy. */
-	if (!dst || dst_xfrm(dst) || !__sk_dst_check(sk, route_cookie(sk, dst)))
+	/* Plain text is not for the device, and a stale route may hide a new policy. */
+	if (!dst || !route_sends_as_is(dst) || !__sk_dst_check(sk, route_cookie(sk, dst)))
 		return NULL;
 
 	/* Only RCU keeps the device, so this must not sleep. */

@@ -26,23 +26,13 @@ void e1000_damn_alloc_rx_buffers(struct e1000_ring *rx_ring, int count, gfp_t gf
 
 	while (count--) {
 		struct e1000_buffer *buffer_info = &rx_ring->buffer_info[i];
-		void *data = damn_alloc(dev, DMA_FROM_DEVICE, size, gfp);
-		dma_addr_t dma;
 
-		if (unlikely(!data)) {
+		buffer_info->data = damn_alloc_rx(dev, size, &buffer_info->dma, gfp);
+		if (unlikely(!buffer_info->data)) {
 			adapter->alloc_rx_buff_failed++;
 			break;
 		}
-		dma = dma_map_single(dev, data, size, DMA_FROM_DEVICE);
-		if (dma_mapping_error(dev, dma)) {
-			damn_free(data);
-			adapter->rx_dma_failed++;
-			break;
-		}
-
-		buffer_info->data = data;
-		buffer_info->dma = dma;
-		E1000_RX_DESC_EXT(*rx_ring, i)->read.buffer_addr = cpu_to_le64(dma);
+		E1000_RX_DESC_EXT(*rx_ring, i)->read.buffer_addr = cpu_to_le64(buffer_info->dma);
 		if (++i == rx_ring->count)
 			i = 0;
 	}
@@ -51,19 +41,6 @@ void e1000_damn_alloc_rx_buffers(struct e1000_ring *rx_ring, int count, gfp_t gf
 		rx_ring->next_to_use = i;
 		e1000e_set_rx_tail(rx_ring, (i ?: rx_ring->count) - 1);
 	}
-}
-
-/* Returns the buffer, which is now the caller's, or NULL if none is posted here. */
-void *e1000_damn_take_buffer(struct e1000_adapter *adapter, struct e1000_buffer *buffer_info)
-{
-	void *data = buffer_info->data;
-
-	if (data)
-		dma_unmap_single(&adapter->pdev->dev, buffer_info->dma,
-				 e1000_damn_buffer_size(adapter), DMA_FROM_DEVICE);
-	buffer_info->data = NULL;
-	buffer_info->dma = 0;
-	return data;
 }
 
 /* Adds a buffer to the frame so far, if any.  On failure both are freed. */
@@ -125,7 +102,7 @@ bool e1000_damn_clean_rx_irq(struct e1000_ring *rx_ring, int *work_done, int wor
 		length = le16_to_cpu(READ_ONCE(rx_desc->wb.upper.length));
 		rx_desc->wb.upper.status_error = 0;
 
-		data = e1000_damn_take_buffer(adapter, &rx_ring->buffer_info[i]);
+		data = e1000_damn_take_buffer(&rx_ring->buffer_info[i]);
 		rx_ring->next_to_clean = i + 1 == rx_ring->count ? 0 : i + 1;
 		(*work_done)++;
 		cleaned = true;

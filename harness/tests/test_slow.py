@@ -1,6 +1,7 @@
 """`make test-slow`: kernels with regressions, a sanitizer build, long streams, repeated runs and fuzzing."""
 
 import json
+import re
 import socket
 import subprocess
 from dataclasses import replace
@@ -8,14 +9,19 @@ from pathlib import Path
 
 import pytest
 from helpers import SILENTLY_DEFERRED, mutant
-from stack import stack, survives_disturbances, survives_unbinding_with_data_queued
+from stack import (
+    opened,
+    stack,
+    survives_disturbances,
+    survives_fragmentation_and_unplugging,
+    survives_unbinding_with_data_queued,
+)
 from test_defences import NICS, kunit_passes
 
 from dmagate import BANNED, PERMITTED, Flow, Reader, Sys, host, paths
 from dmagate.bench import rows
-from dmagate.builds import initramfs, linux, nic
+from dmagate.builds import linux, nic
 from dmagate.cell.guests import GuestCache
-from dmagate.kernels import kernel
 from dmagate.machine.spec import Limits
 
 pytestmark = pytest.mark.slow
@@ -96,10 +102,15 @@ def test_a_gigabyte_each_way(reference, device, mtu):
         net.stream("out", 1024)
 
 
-@pytest.fixture(scope="module")
-def sanitized(reference):
-    opened = kernel.from_build(linux.build(flavour="debug"))
-    return replace(reference, kernel=opened, initramfs=initramfs.build(opened.guest_files), limits=Limits(600, 120))
+@pytest.mark.parametrize("device", NICS)
+def test_streams_survive_fragmentation_and_unplugging(reference, device):
+    with stack(reference, "damn", device) as net:
+        survives_fragmentation_and_unplugging(net, 8)
+
+
+@pytest.fixture(scope="module", params=linux.Reference)
+def sanitized(reference, request):
+    return replace(opened(reference, flavour="debug", reference=request.param), limits=Limits(600, 120))
 
 
 def failing(percent, which="echo 0 >fail_page_alloc/min-order; echo 0 >failslab/cache-filter"):
@@ -134,10 +145,36 @@ def test_sanitized_kunit(sanitized):
 def test_sanitized_streams(sanitized, device, mtu):
     with stack(sanitized, "hardened", device, mtu) as net:
         survives_disturbances(net, 4)
+        survives_fragmentation_and_unplugging(net, 4)
         survives_unbinding_with_data_queued(net)
         streams_after(net, failing(2, SPARING_DMA_DEBUG))
         assert net.shell("dmesg | grep DMA-API | grep -v -e preallocated -e enabled -e 'pool has grown' || true") == ""
         streams_after(net, failing(2))
+
+
+# KCSAN has much to say of the rest of Linux, so it reports only a race that one of these functions has a part in.
+WATCHING_OURS = """
+    [ -e /sys/kernel/debug/kcsan ] || mount -t debugfs none /sys/kernel/debug
+    cd /sys/kernel/debug
+    echo whitelist >kcsan
+    ours='damn|shadow|arena|^(chunk|carver|magazine|depot|slot|pool|dma_pool|charge)_|seal|^complete_(head|frag|skb)'
+    for name in $(awk -v ours="$ours" '$2 ~ /[tT]/ && $3 ~ ours { print $3 }' /proc/kallsyms); do
+        echo "!$name" >kcsan
+    done
+    echo on >kcsan"""
+
+
+@pytest.mark.parametrize("device", NICS)
+@pytest.mark.parametrize("which", linux.Reference)
+def test_kcsan_finds_no_race_on_two_cpus(reference, which, device):
+    with stack(opened(reference, flavour="races", reference=which), "hardened", device) as net:
+        net.shell(WATCHING_OURS)
+        survives_disturbances(net, 4)
+        survives_fragmentation_and_unplugging(net, 4)
+        survives_unbinding_with_data_queued(net)
+        state = net.shell("cat /sys/kernel/debug/kcsan")
+        assert "damn_reclaim" in state
+        assert re.search(r"^setup_watchpoints: [1-9]", state, re.M)
 
 
 def test_sanitized_allocation_failures_let_no_banned_packet_through(sanitized):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -12,8 +13,8 @@ from dmagate import cache
 from dmagate.builds import linux
 from dmagate.builds.tree import BuildTree
 from dmagate.errors import SetupError, UsageError
-from dmagate.sources import origin, worktree
-from dmagate.sources.changes import Changes
+from dmagate.sources import origin, series, worktree
+from dmagate.sources.changes import CHANGES, Changes
 
 PATCH = """From: A <a@example.invalid>
 Subject: [PATCH] change it
@@ -74,7 +75,7 @@ def release(tmp_path, tree, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        for project in ("LINUX", "QEMU"):
+        for project in ("LINUX", "MAINLINE", "QEMU"):
             monkeypatch.setenv(f"DMAGATE_{project}_SOURCE", f"http://127.0.0.1:{server.server_port}/x.tar.xz")
         monkeypatch.setenv("DMAGATE_KEYS", str(served / "keys.asc"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -88,7 +89,7 @@ def unpacked(project, folder):
     return (folder / "old.c").read_text()
 
 
-@pytest.mark.parametrize("project", ["linux", "qemu"])
+@pytest.mark.parametrize("project", ["linux", "mainline", "qemu"])
 def test_an_upstream_tarball_is_verified_and_fetched_once(release, tmp_path, project):
     assert unpacked(project, tmp_path / "first") == "upstream\n"
     release.unlink()
@@ -96,7 +97,7 @@ def test_an_upstream_tarball_is_verified_and_fetched_once(release, tmp_path, pro
     assert str(source := origin.find(project)) == f"x.tar.xz (digest {source.key})"
 
 
-@pytest.mark.parametrize("project", ["linux", "qemu"])
+@pytest.mark.parametrize("project", ["linux", "mainline", "qemu"])
 def test_a_changed_tarball_or_a_strangers_key_is_refused(release, monkeypatch, project):
     with monkeypatch.context() as patched, pytest.raises(SetupError, match="No public key"):
         patched.delenv("DMAGATE_KEYS")
@@ -155,6 +156,48 @@ def test_edits_in_a_work_tree_come_back_and_export(tree, changes, tmp_path):
     subprocess.run(["git", "reset", "-q", "--hard", worktree.BASE], cwd=work, check=True)
     subprocess.run(["git", *worktree.AUTHOR, "am", *(tmp_path / "series").iterdir()], cwd=work, check=True)
     assert [(work / name).read_text() for name in ("old.c", "new.c")] == ["edited old.c\n", "edited new.c\n"]
+
+
+def test_a_second_tree_shares_the_files_that_its_patches_name(tree, changes, tmp_path):
+    (changes.overlay / "unnamed.c").write_text("only the first tree's\n")
+    second = replace(changes, overlay=tmp_path / "second", shared=changes.overlay)
+    work, key = tmp_path / "work", second.key
+    worktree.check_out(origin.Source("linux", tree, "key"), second, work)
+    for name in ("new.c", "own.c"):
+        (work / name).write_text("edited\n")
+    subprocess.run(["git", "add", "own.c"], cwd=work, check=True)
+    subprocess.run(["git", *worktree.AUTHOR, "commit", "-qa", "--amend", "--no-edit"], cwd=work, check=True)
+    worktree.save(second, work)
+    assert [file.name for file in second.overlay.iterdir()] == ["own.c"]
+    assert sorted(file.name for file in changes.overlay.iterdir()) == ["new.c", "unnamed.c"]
+
+    second.apply(tree, tmp_path / "originals")
+    assert [(tree / name).read_text() for name in ("new.c", "own.c")] == ["edited\n"] * 2
+    assert not (tree / "unnamed.c").exists()
+    saved = second.key
+    (changes.overlay / "new.c").write_text("again\n")
+    assert len({key, saved, second.key}) == 3
+
+
+def test_a_series_has_its_own_patches_and_a_cover_letter(tree, changes, tmp_path):
+    other = PATCH.replace("change it", "mark it").replace("New-file: new.c\n", "").replace("old.c", "Kbuild")
+    (changes.patch_folder / "0002-mark-it.patch").write_text(other.replace("-upstream", "-marker"))
+    (changes.patch_folder / "series.toml").write_text('[one]\npatches = ["mark-*"]\ncover = "Mark\\n\\nWhy."')
+    worktree.export(origin.Source("linux", tree, "key"), changes, tmp_path / "out", series.named(changes, "one"))
+    cover, patch = (file.read_text() for file in sorted((tmp_path / "out").iterdir()))
+    assert "Subject: [PATCH 0/1] Mark\n\nWhy.\n" in cover
+    assert "Subject: [PATCH 1/1] mark it" in patch
+    with pytest.raises(UsageError, match=r"'two' is not one of this project's \(one\)"):
+        series.named(changes, "two")
+    with pytest.raises(SetupError, match="not exactly one"):
+        series.Series(["*-it*"], "").among(changes.patches)
+
+
+@pytest.mark.parametrize("project", ["linux", "mainline"])
+def test_both_kernels_have_both_series(project):
+    found = {name: each.among(CHANGES[project].patches) for name, each in series.of(CHANGES[project]).items()}
+    assert found.keys() == {"dmapool", "damn"}
+    assert not set(found["dmapool"]) & set(found["damn"])
 
 
 def test_an_object_has_the_file_that_it_includes_now(tmp_path):

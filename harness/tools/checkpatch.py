@@ -6,13 +6,15 @@ from pathlib import Path
 
 from dmagate import paths
 from dmagate.builds.tree import build_tree
-from dmagate.sources import origin, worktree
-from dmagate.sources.changes import CHANGES
+from dmagate.sources import origin
+from dmagate.sources.changes import CHANGES, NEW_FILE
 
 # Whoever sends a patch upstream signs it off and adds the MAINTAINERS entry.
-OPTIONS = {"linux": ["--no-signoff", "--ignore=FILE_PATH_CHANGES"], "qemu": ["--no-signoff"]}
+LINUX = ["--no-signoff", "--ignore=FILE_PATH_CHANGES"]
+OPTIONS = {"linux": LINUX, "mainline": LINUX, "qemu": ["--no-signoff"]}
 OTHER_FILES = {
     "linux": [paths.GUEST_KERNEL / "canary", paths.GUEST_KERNEL / "agent", paths.ROOT / "harness/tests"],
+    "mainline": [],
     "qemu": [paths.MALICIOUS_NIC / "vfio-user"],
 }
 
@@ -29,7 +31,7 @@ def check(project: str) -> bool:
             return not done.returncode
 
         files = [file for folder in (changes.overlay, *OTHER_FILES[project]) for file in folder.rglob("*.[ch]")]
-        passed = [run(patch, "-", stdin=worktree.NEW_FILE.sub("", patch.read_text())) for patch in changes.patches]
+        passed = [run(patch, "-", stdin=NEW_FILE.sub("", patch.read_text())) for patch in changes.patches]
         passed += [run(file, "--file", file) for file in files]
     print(f"checkpatch: {sum(passed)} of {len(passed)} files for {project} are clean")
     return all(passed)

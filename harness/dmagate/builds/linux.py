@@ -12,7 +12,7 @@ from dmagate.builds import canary, prebuilt
 from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.sources import origin
-from dmagate.sources.changes import CHANGES, version_of
+from dmagate.sources.changes import CHANGES, Changes, version_of
 
 CONFIGS = paths.GUEST_KERNEL / "config"
 TESTABLE = CONFIGS / "testable.config"
@@ -39,9 +39,18 @@ def compiler_variable() -> str:
     return f"CC=$(if $(filter %.S,$<),gcc,{compiler()})"
 
 
-def _configure(building: BuildTree, make: host.Command, fragments: Sequence[Path]) -> None:
+def _wanted(fragments: Sequence[Path]) -> dict[str, str]:
+    """A later fragment may take back what an earlier one asked for."""
+    wanted: dict[str, str] = {}
+    for fragment in fragments:
+        unset = re.findall(r"^# CONFIG_(\w+) is not set$", fragment.read_text(), re.M)
+        wanted = {name: value for name, value in wanted.items() if name not in unset} | options_in(fragment)
+    return wanted
+
+
+def _configure(building: BuildTree, make: host.Command, changes: Changes, fragments: Sequence[Path]) -> None:
     config, stamp = building.objects / ".config", building.objects / "configured"
-    wanted_key = cache.key(CHANGES["linux"].key, *fragments)
+    wanted_key = cache.key(changes.key, *fragments)
     if stamp.exists() and stamp.read_text() == wanted_key:
         return
     stamp.unlink(missing_ok=True)
@@ -49,8 +58,7 @@ def _configure(building: BuildTree, make: host.Command, fragments: Sequence[Path
     merge = building.tree / "scripts/kconfig/merge_config.sh"
     host.output([merge, "-m", config, *fragments], cwd=building.objects)
     building.run("merging the config fragments", [*make, "olddefconfig"])
-    wanted = {name: value for fragment in fragments for name, value in options_in(fragment).items()}
-    if refused := wanted.items() - options_in(config).items():
+    if refused := _wanted(fragments).items() - options_in(config).items():
         names = ", ".join(sorted(f"CONFIG_{name}" for name, _ in refused))
         raise SetupError(f"{version_of(building.tree)} did not take {names}")
     stamp.write_text(wanted_key)
@@ -66,6 +74,8 @@ def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference
     source = origin.find(reference.project)
     changes = replace(CHANGES[reference.project], extra_patches=tuple(patches))
     fragments = [TESTABLE, CONFIGS / "reference.config"]
+    if reference is Reference.MAINLINE:
+        fragments.append(CONFIGS / "mainline.config")
     if flavour:
         fragments += [CONFIGS / f"{name}.config" for name in flavour.split("+")]
     # More drivers leave nearly every other object as it is, so they share the plain kernel's folder.
@@ -75,7 +85,7 @@ def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference
         with build_tree(source, changes, objects) as building:
             make = ["make", "-C", str(building.tree), f"O={building.objects}"]
             make += [compiler_variable(), f"-j{host.cores()}", *IDENTITY]
-            _configure(building, make, fragments)
+            _configure(building, make, CHANGES[reference.project], fragments)
             building.run("building Linux", [*make, "bzImage", "modules"])
             canary.compile_into(folder, [*make, "KCFLAGS=-Werror"])
             shutil.copy(building.objects / "arch/x86/boot/bzImage", folder)

@@ -2,11 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from dmagate import progress
-from dmagate.sources import origin, worktree
+from dmagate.sources import origin, series, worktree
 from dmagate.sources.changes import CHANGES
 
 app = typer.Typer(help="Work on the changes to Linux or QEMU in git.", no_args_is_help=True, rich_markup_mode=None)
@@ -14,6 +15,7 @@ app = typer.Typer(help="Work on the changes to Linux or QEMU in git.", no_args_i
 
 class Project(StrEnum):
     LINUX = "linux"
+    MAINLINE = "mainline"
     QEMU = "qemu"
 
 
@@ -31,7 +33,14 @@ def save(project: Project, folder: Path) -> None:
 
 
 @app.command()
-def export(project: Project, folder: Path) -> None:
+def export(
+    project: Project,
+    folder: Path,
+    name: Annotated[
+        str | None, typer.Option("--series", metavar="NAME", help="Only dmapool or damn, with a cover letter.")
+    ] = None,
+) -> None:
     """Write the changes, new files included, as a series for `git am`."""
+    chosen = None if name is None else series.named(CHANGES[project], name)
     with progress.step(f"exporting the changes to {project}"):
-        worktree.export(origin.find(project), CHANGES[project], folder)
+        worktree.export(origin.find(project), CHANGES[project], folder, chosen)

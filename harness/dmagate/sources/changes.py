@@ -10,6 +10,10 @@ from dmagate import cache, host, paths
 from dmagate.errors import SetupError
 from dmagate.sources import upstream
 
+MAINLINE = paths.GUEST_KERNEL / "mainline"
+# A patch's message ends with one such line for each new file that belongs to it.
+NEW_FILE = re.compile(r"^New-file: (\S+)\n", re.M)
+
 
 def version_of(tree: Path) -> str:
     if (tree / "VERSION").is_file():
@@ -20,7 +24,7 @@ def version_of(tree: Path) -> str:
 
 def misfit(patch: Path, tree: Path, error: SetupError) -> SetupError:
     version = version_of(tree)
-    project = version.split()[0].lower()
+    project = "mainline" if patch.is_relative_to(MAINLINE) else version.split()[0].lower()
     pinned = upstream.URLS[project].rpartition("/")[2]
     return SetupError(
         f"{patch.name} does not apply to {version}.\n{error}\n"
@@ -41,18 +45,33 @@ class Changes:
     patch_folder: Path
     overlay: Path
     extra_patches: tuple[Path, ...] = ()
+    shared: Path | None = None  # another tree's overlay, with the files that the patches name and this one lacks
 
     @property
     def patches(self) -> list[Path]:
         return [*sorted(self.patch_folder.glob("*.patch")), *self.extra_patches]
 
     @property
-    def new_files(self) -> list[Path]:
+    def own_files(self) -> list[Path]:
         return [file.relative_to(self.overlay) for file in cache.files_in(self.overlay)]
 
     @property
+    def shared_files(self) -> list[Path]:
+        named = {Path(name) for patch in self.patches for name in NEW_FILE.findall(patch.read_text())}
+        return sorted(named - set(self.own_files)) if self.shared else []
+
+    @property
+    def new_files(self) -> list[Path]:
+        return [*self.own_files, *self.shared_files]
+
+    def place_of(self, name: str | Path) -> Path:
+        """Where a new file is kept."""
+        is_shared = self.shared and (self.shared / name).exists() and not (self.overlay / name).exists()
+        return (self.shared if self.shared and is_shared else self.overlay) / name
+
+    @property
     def key(self) -> str:
-        return cache.key(*self.patches, self.overlay)
+        return cache.key(*self.patches, self.overlay, *map(self.place_of, self.shared_files))
 
     def apply(self, tree: Path, originals: Path) -> None:
         """Bring `tree` up to date, touching only the files whose content changes, so that make stays quick.
@@ -71,7 +90,7 @@ class Changes:
         with tempfile.TemporaryDirectory(prefix="dmagate-patch-") as scratch:
             shutil.copytree(originals, scratch, dirs_exist_ok=True)
             for name in self.new_files:
-                _copy(self.overlay / name, Path(scratch, name))
+                _copy(self.place_of(name), Path(scratch, name))
             for patch in self.patches:
                 try:
                     host.output(["patch", "-p1", "--force", "--input", patch], cwd=Path(scratch))
@@ -88,5 +107,6 @@ class Changes:
 
 CHANGES = {
     "linux": Changes(paths.GUEST_KERNEL / "patches", paths.GUEST_KERNEL / "src"),
+    "mainline": Changes(MAINLINE / "patches", MAINLINE / "src", shared=paths.GUEST_KERNEL / "src"),
     "qemu": Changes(paths.QEMU_PATCHES, paths.MALICIOUS_NIC / "qemu"),
 }

@@ -13,7 +13,7 @@ from dmagate import host
 from dmagate.errors import SetupError
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-QEMU_SUITE = "trixie-backports"
+BACKPORTS = "trixie-backports"
 # Debian strips the firmware from QEMU's tarball, which then builds only with these of its patches.
 QEMU_FIXES = ("skip-unpack-edk2-blobs.patch", "skip-install-dtb.patch")
 
@@ -98,15 +98,22 @@ def download_sources(packages: Sequence[str], into: Path) -> dict[str, SetupErro
     return failed
 
 
-def fetch_linux(into: Path) -> None:
-    package = download(r"linux-source-6\.12", into)
+def _take_tarball(package: Path, into: Path) -> None:
     host.output(["dpkg-deb", "--extract", package, into / "package"])
-    (into / "package/usr/src/linux-source-6.12.tar.xz").rename(into / "source.tar.xz")
+    next(into.glob("package/usr/src/linux-source-*.tar.xz")).rename(into / "source.tar.xz")
     package.unlink()
 
 
+def fetch_linux(into: Path) -> None:
+    _take_tarball(download(r"linux-source-6\.12", into), into)
+
+
+def fetch_mainline(into: Path) -> None:
+    _take_tarball(download(r"linux-source-[0-9]+\.[0-9]+", into, BACKPORTS), into)
+
+
 def fetch_qemu(into: Path) -> None:
-    with _apt(into, _line(QEMU_SUITE, "deb-src")) as apt:
+    with _apt(into, _line(BACKPORTS, "deb-src")) as apt:
         apt("source", "--download-only", "qemu")
     next(into.glob("qemu_*.orig.tar.xz")).rename(into / "source.tar.xz")
     packaging = next(into.glob("qemu_*.debian.tar.xz"))

@@ -12,7 +12,7 @@ from dmagate.errors import SetupError, UsageError
 from dmagate.sources import debian, upstream
 from dmagate.sources.changes import misfit
 
-MARKERS = {"linux": "Kbuild", "qemu": "qemu-options.hx"}  # a file at the top of each tree
+MARKERS = {"linux": "Kbuild", "mainline": "Kbuild", "qemu": "qemu-options.hx"}  # a file at the top of each tree
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def find(project: str, *, refresh: bool = False) -> Source:
     variable = f"DMAGATE_{project.upper()}_SOURCE"
     choice = os.environ.get(variable) or _default()
     if choice == "debian":
-        fetch = {"linux": debian.fetch_linux, "qemu": debian.fetch_qemu}[project]
+        fetch = {"linux": debian.fetch_linux, "mainline": debian.fetch_mainline, "qemu": debian.fetch_qemu}[project]
     elif choice == "upstream" or choice.startswith(("http://", "https://")):
         choice = upstream.URLS[project] if choice == "upstream" else choice
         fetch = partial(upstream.fetch, project, choice)

@@ -13,6 +13,7 @@ from dmagate.errors import SetupError
 KEYS = Path(__file__).with_name("keys")
 URLS = {
     "linux": "https://cdn.kernel.org/pub/linux/kernel/v6.x/linux-6.12.122.tar.xz",
+    "mainline": "https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-7.3.8.tar.xz",
     "qemu": "https://download.qemu.org/qemu-11.1.4.tar.xz",
 }
 
@@ -27,12 +28,13 @@ def _download(url: str, path: Path) -> None:
 
 def fetch(project: str, url: str, into: Path) -> None:
     tarball = into / "source.tar.xz"
-    keys = os.environ.get("DMAGATE_KEYS") or KEYS / f"{project}.asc"
+    maker = "qemu" if project == "qemu" else "linux"
+    keys = os.environ.get("DMAGATE_KEYS") or KEYS / f"{maker}.asc"
     _download(url, tarball)
     with tempfile.TemporaryDirectory(dir=into) as scratch:
         signature, keyring, signed = (Path(scratch, name) for name in ("signature", "keys.gpg", "source.tar"))
         try:
-            if project == "linux":  # kernel.org signs the tarball before it compresses it
+            if maker == "linux":  # kernel.org signs the tarball before it compresses it
                 _download(url.removesuffix(".xz") + ".sign", signature)
                 with lzma.open(tarball) as packed, signed.open("wb") as plain:
                     shutil.copyfileobj(packed, plain)

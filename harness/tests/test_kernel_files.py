@@ -215,6 +215,12 @@ def test_debug_information_stays_out_of_the_guest(system, tmp_path):
         opened(system.root)
 
 
+def test_unsigned_modules_of_a_kernel_that_demands_signatures_are_named(system, capsys):
+    system.config.write_text(system.config.read_text() + "CONFIG_MODULE_SIG_FORCE=y\n")
+    opened(system.root)
+    assert f"cells that need {MODULE}.ko cannot be judged" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_kernel_that_demands_signatures_keeps_them(system, tmp_path):
     subprocess.run(["objcopy", f"--add-section=.debug_info={system.config}", system.module], check=True)
     system.module.write_bytes(system.module.read_bytes() + bytes(12) + modules.SIGNATURE)

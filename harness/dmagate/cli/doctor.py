@@ -13,6 +13,7 @@ from typer import Option
 from dmagate import cache, host
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import linux, prebuilt, qemu
+from dmagate.builds.linux import Reference
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.cli import common, defining, options
@@ -104,8 +105,8 @@ def _guest(spec: Spec) -> Check:
         guests.discard()
 
 
-def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str]) -> Iterator[Check]:
-    setup = common.prepare(parts, own_qemu, devices)
+def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference) -> Iterator[Check]:
+    setup = common.prepare(parts, own_qemu, devices, reference=ours)
     iommu = setup.kernel.architecture.iommus[0]
     usual = setup.spec("strict", "virtio-net", iommu).peer.name
     spec = setup.spec("strict", usual, iommu)
@@ -122,7 +123,7 @@ def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str])
     yield Check(f"KVM: {why_not}", "none is needed, as TCG does everything", False) if why_not else Check("KVM")
 
 
-def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str]) -> Iterator[Check]:
+def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference) -> Iterator[Check]:
     yield from (checks := list(_host()))
     kernel = None
     if parts and not any(check.fix and check.vital for check in checks):
@@ -143,13 +144,14 @@ def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str])
             yield Check(f"the canary module: {cause}", fix, False)
     try:
         with cache.building_nothing("qemu", "linux", "sources"):
-            yield from _guests(parts, own_qemu, devices)
+            yield from _guests(parts, own_qemu, devices, ours)
     except SetupError as error:
         yield Check(f"a guest: {error}", "run `dmagate build`", not isinstance(error, cache.NotBuilt))
 
 
 def doctor(
     kernel: common.KernelOption = None,
+    references: options.ReferenceOption = None,
     own_qemu: common.QemuOption = None,
     devices: Annotated[
         list[str] | None, Option("-d", "--devices", metavar="LIST", help="Also boot these. Default: those of --define.")
@@ -160,7 +162,7 @@ def doctor(
     defining.load(defines)
     named = options.chosen("device", devices, DEVICES) or [name for name in DEVICES if DEVICES[name].defined_at]
     healthy = True
-    for check in _checks(kernel, own_qemu, named):
+    for check in _checks(kernel, own_qemu, named, options.reference(references)):
         state = "ok" if not check.fix else "MISSING" if check.vital else "note"
         print(f"{state:8}{plain(check.what, keep=chr(10))}" + f"\n        fix: {check.fix}" * bool(check.fix))
         healthy &= state != "MISSING"

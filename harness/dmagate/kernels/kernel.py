@@ -135,6 +135,11 @@ def _open(paths: Sequence[Path], wanted_modules: Sequence[str], admit: Admit) ->
     if files := of_release(parts.modules, version.release) or parts.modules:
         selected = modules.select(files, version.release, wanted_modules, _needs_signatures(kernel), architecture)
         kernel = replace(kernel, modules=selected, load_order=json.loads((selected / modules.INDEX).read_text()))
+        if _needs_signatures(kernel) and (refused := modules.unsigned(selected)):
+            progress.console.print(
+                f"The kernel takes only signed modules, so cells that need {', '.join(refused)} cannot be judged. "
+                "Give the modules as `make modules_install` leaves them, which signs them."
+            )
     if kernel.lacks(["MODULES"]):
         chosen = "the kernel lacks CONFIG_MODULES; build it with that"
     elif option := _needs_signatures(kernel):

@@ -43,6 +43,10 @@ def _check_release(module: Path, release: str) -> None:
         raise UsageError(f"the modules are of another build: {module.name} is for {built_for}, not {release}")
 
 
+def unsigned(folder: Path) -> list[str]:
+    return [module.name for module in sorted(folder.glob("*.ko")) if not module.read_bytes().endswith(SIGNATURE)]
+
+
 def _size(folder: Path) -> int:
     return sum(module.stat().st_size for module in folder.glob("*.ko"))
 
@@ -50,10 +54,10 @@ def _size(folder: Path) -> int:
 def _slim(folder: Path, signed: str, architecture: Architecture) -> None:
     """Debug information can overflow the guest's memory. Stripping it drops a signature, so that comes last."""
     (folder / WHOLE).mkdir()
-    signatures = {module: module.read_bytes().endswith(SIGNATURE) for module in folder.glob("*.ko")}
-    for even_signed in (False, True)[: 2 - bool(signed)]:
-        for module, has_one in signatures.items():
-            if has_one == even_signed and b".debug_info\0" in module.read_bytes():
+    first = [folder / name for name in unsigned(folder)]
+    for group in (first, {*folder.glob("*.ko")} - {*first})[: 2 - bool(signed)]:
+        for module in group:
+            if b".debug_info\0" in module.read_bytes():
                 whole = module.rename(folder / WHOLE / module.name)
                 host.output([cross.tool(architecture, "objcopy"), "--strip-debug", whole, module])
         if _size(folder) <= MAX_BYTES:

@@ -57,4 +57,6 @@ test-packages: packages
 .venv/installed: pyproject.toml | packages
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@# Under PYTHONDONTWRITEBYTECODE, which many containers set, each worker would compile the package again.
+	@$(BIN)/python -m compileall -q harness/dmagate
 	@touch $@

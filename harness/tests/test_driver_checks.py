@@ -4,10 +4,10 @@ import struct
 
 from stack import attacked
 
-from dmagate import Call, Flow, Sys
+from dmagate import PAGE, Call, Flow, Sys
 from dmagate.devices.intel_nic import HEAD
 from dmagate.devices.nvme import COMMAND_SIZE
-from dmagate.devices.span import PAGE, Span
+from dmagate.devices.span import Span
 
 SPLIT_DESCRIPTOR, SECOND_PAGE_LENGTH = 32, 20
 NEXT_GENERATION = 0x1000

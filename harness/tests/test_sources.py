@@ -161,6 +161,7 @@ def test_edits_in_a_work_tree_come_back_and_export(tree, changes, tmp_path):
 def test_a_second_tree_shares_the_files_that_its_patches_name(tree, changes, tmp_path):
     (changes.overlay / "unnamed.c").write_text("only the first tree's\n")
     second = replace(changes, overlay=tmp_path / "second", shared=changes.overlay)
+    second.overlay.mkdir()
     work, key = tmp_path / "work", second.key
     worktree.check_out(origin.Source("linux", tree, "key"), second, work)
     for name in ("new.c", "own.c"):

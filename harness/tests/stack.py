@@ -16,9 +16,10 @@ NUMA = ["-smp", "2,sockets=2", "-m", "1024"]
 for node in (0, 1):
     NUMA += ["-object", f"memory-backend-ram,id=m{node},size=512M", "-numa", f"node,memdev=m{node},cpus={node}"]
 
-# The peer NIC lives in a network namespace of its own, which `there` enters.
+# The peer NIC lives in a network namespace of its own, which `there` enters. As a function in the background, it would
+# keep the script's output open, and so the script would never end.
 SHELL = f"""
-there() {{ nsenter -n -t $(cat /there) "$@"; }}
+alias there='nsenter -n -t $(cat /there)'
 name_of() {{ basename $(ls -d /sys/bus/pci/devices/$1/net/* /sys/bus/pci/devices/$1/virtio*/net/* 2>/dev/null); }}
 up() {{ ip link set $(name_of {DUT.pci_address}) name dut mtu $1 up; ip address add 10.0.0.1/24 dev dut; }}
 """
@@ -33,7 +34,7 @@ def counters(agent, slot=DUT):
 @contextmanager
 def booted(spec):
     """The kernel must end without a bug report."""
-    with Machine(replace(spec, limits=Limits(600, 1800))) as machine:
+    with Machine(replace(spec, limits=Limits(600, 240))) as machine:
         try:
             machine.start()
             machine.await_boot()
@@ -57,8 +58,8 @@ class Stack:
             there ip link set peer up
             up {mtu}""")
 
-    def shell(self, script):
-        return self.agent.shell(SHELL + script)
+    def shell(self, script, limit=None):
+        return self.agent.shell(SHELL + script, limit)
 
     def port(self):
         self._port += 1
@@ -71,7 +72,7 @@ class Stack:
         """
         port = self.port()
         sender, receiver, to = ("there", "", "10.0.0.1") if way == "in" else ("", "there", "10.0.0.2")
-        sent, received = self.shell(f"""
+        script = f"""
             : >/received
             export STREAM='{how}'
             {receiver} stream receive {port} >/received 2>&1 &
@@ -79,7 +80,8 @@ class Stack:
             {sender} stream send {to} {port} {megabytes} >/sent 2>&1 &
             {f"until [ -s /received ]; do {meanwhile}; done" if meanwhile else ""}
             wait $! $receiver || true
-            cat /sent /received""").splitlines()
+            cat /sent /received"""
+        sent, received = self.shell(script, self.machine.spec.limits.step + 2 * megabytes).splitlines()
         assert sent.startswith(f"{megabytes << 20} "), (sent, received)
         assert received == sent, (sent, received)
 

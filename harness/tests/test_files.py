@@ -26,6 +26,7 @@ def test_format_1_opens_whole_also_with_unknown_fields(tmp_path):
     results.save(results.load(paths.ROOT / "harness/tests/format-1.json"), tmp_path)
     again = json.loads((tmp_path / "results.json").read_text())
     assert written.pop("cells")[0].items() <= again["cells"][0].items()
+    assert written.pop("kernel").items() <= again["kernel"].items()
     assert written.items() <= again.items()
 
 

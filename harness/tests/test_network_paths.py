@@ -159,7 +159,7 @@ def test_plain_text_that_waits_for_ipsec_keys_stays_private(network):
             /bin/ip xfrm monitor >/dev/null 2>&1 &
             there nc -l -p 7000 >/dev/null 2>&1 </dev/zero &
             until there grep -q ':1B58 ' /proc/net/tcp /proc/net/tcp6; do :; done
-            (until [ -e /go ]; do sleep 0.1; done; cat /dev/zero) | nc 10.0.0.2 7000 >/dev/null 2>&1 &
+            (until [ -e /go ]; do sleep 0.1; done; cat /dev/zero) 2>/dev/null | nc 10.0.0.2 7000 >/dev/null 2>&1 &
             until netstat -tn 2>/dev/null | grep -q ':7000 .*ESTABLISHED'; do sleep 0.1; done""")
         queued = "netstat -tn 2>/dev/null | awk '/:7000 / { print ($3 > 2000000) }'"
         script = f"/bin/ip {policy(*ENDS[0], 'out')}; touch /go; until [ $({queued}) = 1 ]; do sleep 0.1; done"

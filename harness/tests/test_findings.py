@@ -266,7 +266,7 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
     assert [len(group.others) for group in groups.of(judgement.findings)] == [12, 0, 0]
     terminal.show(judgement)
     said = capsys.readouterr().out
-    assert said.startswith("a.n0.hardened.e1000e.intel fails (weakness: window)\n")
+    assert said.startswith("sweep.window.hardened.e1000e.intel fails (weakness: window)\n")
     for text in (said, ci.markdown(judgement)):
         assert text.count("repeat: again") == text.count("map_it") == 1 and "detail: smallest case: 1 byte" in text
         assert all(f"{each.id} fails (weakness: window)" in text for each in one)

@@ -40,6 +40,11 @@ class Journal:
     tracing: bool = False  # whether `hit` is kept
     hit: tuple[int, list[dict[str, Any]]] | None = None  # an address that the device reached, and the loans there
 
+    def next_packet(self) -> None:
+        """A trial that tries several packets shows only the last, which is the one that was hit if any was."""
+        self.actions.clear()
+        self.packet, self.hit = {}, None
+
 
 class Adversary:
     """The hostile device. Each of its accesses goes through the IOMMU."""

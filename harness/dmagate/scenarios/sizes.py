@@ -22,6 +22,7 @@ def at_many_sizes(guest: Guest, flow: Flow, trial: Callable[[Flow], Effect]) -> 
     for shortest, end in pairwise(SIZE_CLASSES):
         size, attempts = guest.random.randrange(shortest, end), guest.device.journal.attempts
         for _ in range(RETRIES):
+            guest.device.journal.next_packet()
             if trial(replace(flow, size=size)).seen:
                 return Effect(True, f"with {size} bytes of payload")
             if guest.device.journal.attempts > attempts:

@@ -41,7 +41,7 @@ def refuses_a_completion_before_the_submission(setup):
         guessed = (nvme.last_id(last) + NEXT_GENERATION) % 0x10000
 
         mark = nvme.mark()
-        with guest.stops.at(["nvme_submit_cmds"], by=lambda: guest.agent.submit(write)):
+        with guest.stops.at(["nvme_submit_cmds", "nvme_sq_copy_cmd"], by=lambda: guest.agent.submit(write)):
             nvme.complete_after(last, guessed)
             address, data = (nvme.register(0, IO_VECTOR + offset) for offset in (0, 8))
             nvme.write(Span(address, 4), struct.pack("<I", data))

@@ -183,6 +183,7 @@ def upstream_dmapool_counts(reference, folder):
     return {row.workload: row.value for row in measured.rows}
 
 
+@pytest.mark.slow
 def test_out_of_line_dmapool_costs_little_and_does_not_grow(dmagate, reference, tmp_path):
     """Instructions are counted, so the host's speed plays no part.
 

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dmagate import cache
+from dmagate.architectures import X86_64
 from dmagate.builds.tree import build_tree
 from dmagate.errors import UsageError
 from dmagate.kernels import archive, config, kernel, layouts, modules, uki
@@ -196,7 +197,7 @@ def test_paholes_offsets_are_read_and_its_bit_fields_are_not(members):
 def test_layouts_come_from_dwarf(reference, tmp_path):
     (tmp_path / "k.c").write_text("struct sk_buff { char pad[40]; struct { long end, tail; }; } one;")
     subprocess.run(["gcc", "-g", "-c", "k.c"], cwd=tmp_path, check=True)
-    found = layouts.of(reference.kernel.image, cache.sha256(tmp_path / "k.o"), None, tmp_path / "k.o")
+    found = layouts.of(reference.kernel.image, cache.sha256(tmp_path / "k.o"), None, tmp_path / "k.o", X86_64)
     assert found == {"sk_buff": {"pad": 0, "end": 40, "tail": 48}}
 
 

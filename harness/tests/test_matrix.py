@@ -116,6 +116,22 @@ KernelMemory._filling = lambda self, canary: filling(self, canary) + [find(self.
     assert ran.cell["variants"]["kernel"]["verdict"] == "exposed"
 
 
+def test_a_flush_that_was_due_does_not_close_a_sweeps_window(dmagate, reference):
+    """In every other batch, the guest sleeps past its flush timer before the harness looks."""
+    late = """
+import itertools
+from dmagate.guest.cpus import sleeping
+from dmagate.guest.stops import MARKER, Stops
+at, turn = Stops.at, itertools.cycle([True, False])
+def late(self, points, by, *more, **named):
+    if isinstance(by, list) and by[1::2] == [MARKER, MARKER] and next(turn):
+        by = [*by[:-1], sleeping(0.03), MARKER]
+    return at(self, points, by, *more, **named)
+Stops.at = late"""
+    ran = dmagate("run -j1 -p deferred -d nvme -k sweep.window", sabotage=late).exits(0)
+    assert {each["verdict"] for each in ran.cell["variants"].values()} == {"exposed"}
+
+
 def test_the_evidence_tells_a_cached_mapping_from_a_live_one(matrix):
     def mapping(name):
         return matrix.cells[name]["evidence"]["actions"][-1]["mapping"]

@@ -125,6 +125,11 @@ class Lent:
         _ = self.gained
         self.session.stops.advance(MARKER_POINTS)
 
+    def may_be_flushed(self) -> bool:
+        """Whether the whole IOTLB may have been emptied since `warm`. A page that stays mapped tells if it was not."""
+        kept = sorted(way for way in self.before.ways if way.live)[:1]
+        return not self.before.bypassed and not any(self.reach.device.route(way.address).cached for way in kept)
+
     def gone(self, ways: Sequence[Way]) -> list[Way]:
         """Those that are no longer mapped. They were not buffers that a protection keeps for the device."""
         left = {way.page for way in self.reach.now().since(self.before)}

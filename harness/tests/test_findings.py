@@ -261,7 +261,8 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
         return cell("exposed", "hardened", weakness, name, evidence={"actions": [write(b"x", mapping)], **more})
 
     one = [failing(f"a.n{number}", "cached", command="again") for number in range(12)]
-    one.append(failing("sweep.window", "cached", detail="smallest case: 1 byte", traces={"mapped by": ["map_it"]}))
+    one[0].evidence["traces"] = {"mapped by": ["map_it"]}
+    one.append(failing("sweep.window", "cached", detail="smallest case: 1 byte", command="again"))
     judgement = judge(results_of(*one, failing("b.b", "live"), failing("c.c", "cached", "subpage")))
     assert [len(group.others) for group in groups.of(judgement.findings)] == [12, 0, 0]
     terminal.show(judgement)

@@ -1,6 +1,6 @@
 """Holds the harness's speed and memory against their targets, and exits 1 if one is missed.
 
-Name parts to run only those: cells, rules, standalone, audit.
+Name parts to run only those: cells, additions, standalone, audit.
 """
 
 import statistics
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dmagate import results
@@ -28,6 +29,11 @@ atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 from dmagate.cli import main
 main()
 """
+NO_TRACES = """
+from dmagate.devices.adversary import Adversary
+from dmagate.scenarios import guest
+guest.follow_loans = Adversary.trace = lambda *_: None
+"""
 
 
 def bare_boot() -> float:
@@ -38,9 +44,10 @@ def bare_boot() -> float:
     return time.monotonic() - started
 
 
-def run(out: Path, *arguments: str, verb: str = "run") -> tuple[float, float]:
+def run(out: Path, *arguments: str, verb: str = "run", prelude: str = "") -> tuple[float, float]:
     """Returns seconds, and the harness's peak megabytes."""
-    command, started = [sys.executable, "-c", REPORT_MEMORY, verb, "--out", str(out), *arguments], time.monotonic()
+    command = [sys.executable, "-c", prelude + REPORT_MEMORY, verb, "--out", str(out), *arguments]
+    started = time.monotonic()
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return time.monotonic() - started, int(printed.split()[-1]) / 1024
 
@@ -59,13 +66,21 @@ def cells(out: Path) -> bool:
     return one <= 3 * boot and tenfold < 300 and matrix <= count * one / 8
 
 
-def rules(out: Path) -> bool:
-    without, whole = run(out, "-k", "not (sweep. or reach.)")[0], run(out)[0]
-    print(f"default matrix {whole:.0f} s, and {without:.0f} s without the checks of rules", end="")
-    print(f": {whole / without:.2f} times (target: 1.4)", flush=True)
+def additions(out: Path) -> bool:
+    """What the checks of rules and the call traces add. The runs share a host's slow spells by running side by side."""
+    with ThreadPoolExecutor(2) as pool:
+        runs = (
+            pool.submit(run, out / "whole", "-j1"),
+            pool.submit(run, out / "untraced", "-j1", prelude=NO_TRACES),
+            pool.submit(run, out / "unruled", "-j1", "-k", "not (sweep. or reach.)"),
+        )
+    whole, untraced, without = (each.result()[0] for each in runs)
+    print(f"default matrix with one job: {whole:.0f} s")
+    print(f"without call traces {untraced:.0f} s: {whole / untraced:.2f} times (target: 1.1)")
+    print(f"without the checks of rules {without:.0f} s: {whole / without:.2f} times (target: 1.4)", flush=True)
     usual, tenfold = (run(out, *ONE_SWEEP, "--repeat", batches)[1] for batches in ("4", "40"))
     print(f"peak memory of a sweep: {usual:.0f} MB, at ten times the loans {tenfold:.0f} MB (target: 1.1 times)")
-    return whole <= 1.4 * without and tenfold <= 1.1 * usual
+    return whole <= min(1.4 * without, 1.1 * untraced) and tenfold <= 1.1 * usual
 
 
 def standalone(out: Path) -> bool:
@@ -109,7 +124,7 @@ def audit(out: Path) -> bool:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cells, rules, standalone, audit)}
+    parts = {part.__name__: part for part in (cells, additions, standalone, audit)}
     with tempfile.TemporaryDirectory() as folder:
         outcomes = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))

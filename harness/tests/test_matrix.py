@@ -132,6 +132,16 @@ Stops.at = late"""
     assert {each["verdict"] for each in ran.cell["variants"].values()} == {"exposed"}
 
 
+def test_a_step_that_moves_nothing_is_not_taken_for_the_next_stop(dmagate, reference):
+    idle = """
+import itertools
+from dmagate.machine.debugger import Debugger
+ask, turn = Debugger._ask, itertools.cycle([True, False])
+Debugger._ask = lambda self, request: "" if request == "s" and next(turn) else ask(self, request)"""
+    ran = dmagate("run -j1 -p deferred -d nvme -k sweep.window", sabotage=idle).exits(0)
+    assert {each["verdict"] for each in ran.cell["variants"].values()} == {"exposed"}
+
+
 def test_the_evidence_tells_a_cached_mapping_from_a_live_one(matrix):
     def mapping(name):
         return matrix.cells[name]["evidence"]["actions"][-1]["mapping"]

@@ -9,6 +9,7 @@ from dmagate.errors import GuestLost
 from dmagate.machine.channels import Channel
 
 PACKET = re.compile(rb"\$([^#]*)#..", re.S)
+MAX_STEPS = 100
 MAX_WRITE = 2000  # bytes that fit one packet
 
 
@@ -51,7 +52,16 @@ class Debugger(Channel):
         self.expect(lambda: self.take(1), "QEMU's gdbstub did not answer")
 
     def step(self) -> None:
-        self._ask("s")
+        """QEMU also reports a step that a kick from another thread has ended before its instruction.
+
+        The guest would then stop at the same breakpoint again, which could pass for a later stop.
+        """
+        before = self._ask("g")
+        for _ in range(MAX_STEPS):
+            self._ask("s")
+            if self._ask("g") != before:
+                return
+        raise GuestLost("the guest does not move on from a stop point")
 
     def set_breakpoints(self, addresses: Iterable[int], *, on: bool) -> None:
         requests = [f"{'Z' if on else 'z'}0,{address:x},1" for address in addresses]

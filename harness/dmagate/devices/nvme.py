@@ -11,7 +11,7 @@ COMMAND_SIZE, COMPLETION_SIZE = 64, 16
 FATAL_ERROR = 0x4006 << 1  # an internal error, not to be retried; bit 0 is the phase
 QUEUE_DEPTH = 1024  # Linux's default
 COMMAND_ID, FLAGS, FIRST_POINTER, SECOND_POINTER, SGL_TYPE = 12, 1, 24, 32, 39  # offsets in a completion or a command
-USES_SGL = 0xC0
+USES_SGL, FLUSH = 0xC0, 0
 
 
 @serves("disk", "nvme")
@@ -31,7 +31,7 @@ class Nvme(Adversary):
         return [
             int.from_bytes(command[FIRST_POINTER if command[FLAGS] & USES_SGL else SECOND_POINTER :][:8], "little")
             for command in commands
-            if not command[FLAGS] & USES_SGL or command[SGL_TYPE]  # one segment needs no list
+            if command[0] != FLUSH and (not command[FLAGS] & USES_SGL or command[SGL_TYPE])  # one segment needs no list
         ]
 
     def last_id(self, completion: Span) -> int:

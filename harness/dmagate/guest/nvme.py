@@ -14,6 +14,7 @@ from dmagate.pages import page_size
 NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
 REFUSED = ((NVME_READ, 1 / 8), (NVME_WRITE, 1), (NVME_READ, 5), (NVME_UNKNOWN, 3))  # with their lengths in pages
 REFUSED_ROUNDS = 8
+SGL_THRESHOLD = 32 << 10  # the driver's default: it uses a PRP list for shorter segments
 
 
 class NvmeDisk(Disk):
@@ -36,6 +37,9 @@ class NvmeDisk(Disk):
         real, hollow = (line.split()[1].removeprefix("/dev/") for line in sorted(disks.splitlines()))
         self._open(real, hollow)
         self._limit = request_size()
+        if request_size() >= SGL_THRESHOLD:
+            # With large pages, an IOMMU would join each request into one long segment, which takes no pool block.
+            self.session.agent.write_file("/sys/module/nvme/parameters/sgl_threshold", str(2 * request_size()))
 
     def _reading_hollow(self) -> AbstractContextManager[Span]:
         calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, page_size(), FILE_OFFSET)]

@@ -22,7 +22,7 @@ from dmagate import (
     scenario,
 )
 
-PARTS = 4  # of a packet: its head, and three pages
+PARTS = (4, 2, 6)  # of a packet: its head, and then pages
 Workload = Callable[[Guest], int]  # returns its number of packets or requests
 
 
@@ -44,11 +44,12 @@ def lies(guest: Guest) -> int:
 
 def failed_maps(guest: Guest) -> int:
     """The driver runs out of I/O addresses at each part of a packet in turn, and has to give the earlier ones back."""
-    pieces = [guest.io_lender.arena.at(2 * number * PAGE, 256) for number in range(1, PARTS)]
-    for pages in range(1, PARTS + 1):
+    packets = [(parts, pages) for parts in PARTS for pages in range(1, parts + 1)]
+    for parts, pages in packets:
+        pieces = [guest.io_lender.arena.at(2 * number * PAGE, 256) for number in range(1, parts)]
         guest.agent.run(*guest.module_lender.starved(pages, guest.driver.moving(pieces, write=False)))
         guest.cpus.sleep(0.02)  # until then `deferred` keeps the addresses
-    return PARTS
+    return len(packets)
 
 
 def resets(guest: Guest) -> int:

@@ -31,8 +31,11 @@ class IoLender(Lender):
             self._make_contiguous()
         self.session.agent.run(self._filling(self.arena, DATA), *driver.preparing(self.arena))
         self.left_mapped = set[Way]()  # by earlier drivers
+
+    def first_page(self) -> Span:
+        """Where the arena's first page, which is never lent, lies now. The kernel may move it, into a huge page."""
         with self.session.stopped() as stop:
-            self.first_page = Span(stop.physical(self.arena.address), page_size())  # is never lent
+            return Span(stop.physical(self.arena.address), page_size())
 
     def _pages_in_a_row(self, pool: Span) -> list[int]:
         """Addresses in the pool, whose pages follow each other in physical memory."""
@@ -80,11 +83,12 @@ class IoLender(Lender):
         calls += self.driver.moving(pieces, write=write)
         calls += [self._filling(used, secrets.later)] * reuse
         before, mark = self.reach.now(), self.driver.device.mark()
+        never_lent = [self.first_page()] if before.bypassed else []
         calls = [on_cpu(self._on[0]), *calls, MARKER, on_cpu(0)]
         # A link that has just come up sends short packets of its own, which are not the loan.
         with self.driver.transferring(calls, self.unit // 2, write=write, in_all=min(loan.length, PIECE)):
             accesses = self.driver.device.accesses(mark)
             data = [access.span for access in accesses if access.span.length >= self.unit // 2]
             answers = [access.span for access in accesses if access.write and self.driver.table.generic]
-            nearby = [self.first_page, *data[:4], data[-1]]
+            nearby = [*never_lent, *data[:4], data[-1]]
             yield Lent(self.session, self.reach, secrets, before, data, False, nearby, answers)

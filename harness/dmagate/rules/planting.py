@@ -13,7 +13,7 @@ class Planted:
     def __init__(self, lender: IoLender, memory: Span, least: int) -> None:
         self._reach, self._least, self._byte = lender.reach, least, next(PLANTED)
         self.pattern = bytes([self._byte])
-        self._within = lender.first_page if lender.reach.now().bypassed else None
+        self._within = lender.first_page() if lender.reach.now().bypassed else None
         self._known = set[Way]() if self._within else set(self._search())
         lender.session.agent.run(fill(memory.address, memory.length, self.pattern))
 

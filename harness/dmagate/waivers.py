@@ -1,7 +1,7 @@
 """Waivers: cells that the gate is told to overlook."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 
@@ -43,3 +43,16 @@ def load(path: Path) -> list[Waiver]:
     except ValidationError as error:
         form = "Each [[waiver]] has `cell`, `reason` and optionally `until = YYYY-MM-DD`."
         raise UsageError(f"{path}: {first_problem(error)}. {form}") from error
+
+
+def shipped(*inheritances: Mapping[str, str]) -> list[Waiver]:
+    """dmagate's own waivers. Each mapping gives, for a user's names, the name whose waivers it inherits."""
+    found = load(SHIPPED)
+    for heirs in inheritances:
+        found += [
+            waiver.model_copy(update={"cell": waiver.cell.replace(f".{base}.", f".{heir}.")})
+            for waiver in found
+            for heir, base in heirs.items()
+            if f".{base}." in waiver.cell
+        ]
+    return found

@@ -8,7 +8,7 @@ import sys
 import pytest
 from helpers import DEBIAN, debian_package
 
-from dmagate import paths
+from dmagate import paths, waivers
 from dmagate.builds import linux
 from dmagate.cli import defining
 from dmagate.errors import UsageError
@@ -100,6 +100,19 @@ def test_a_claim_too_many_fails_and_leaves_the_others_alone(dmagate, define, ref
     repeat = shlex.split(ran.cells["subpage.read.mine.nvme.intel"]["evidence"]["command"])
     assert dmagate("", *repeat[1:]).exits(1)
     assert dmagate("report dmagate-out/results.json").exits(1)  # with no --define
+
+
+def test_stock_linuxs_gaps_stay_waived_under_a_users_names(dmagate, define, reference):
+    text = NIC + '[protection.mine]\nextends = "mid"\n[protection.mid]\nextends = "strict"\n'
+    ran = dmagate(f"run -j1 {define(text)} -p mine -d my-nic -k reach.jumbo -k sweep.boundary").exits(0)
+    assert list(ran.verdicts.values()) == ["exposed"] * 2
+    assert "e1000_clean_rx_ring" in ran.stdout
+
+
+def test_no_waiver_comes_with_another_driver_or_a_defence(dmagate, define, reference):
+    text = NIC.replace("e1000e", "igb") + '[protection.mine]\nextends = "shadow"\n'
+    ran = dmagate(f"run {define(text)} --shard 9999/9999").exits(0)
+    assert [each["cell"] for each in ran.results["terms"]["waivers"]] == [each.cell for each in waivers.shipped()]
 
 
 def test_a_protection_that_is_not_confirmed_blocks_nothing(dmagate, define, reference):

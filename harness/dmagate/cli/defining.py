@@ -174,3 +174,20 @@ def load(files: Sequence[Path] | None) -> None:
             else:
                 protections[name] = table, where
     _add_protections(protections)
+
+
+def bases() -> dict[str, str]:
+    """For each defined protection, the built-in one that it builds on."""
+
+    def base(protection: Protection) -> str:
+        return (
+            base(PROTECTIONS[protection.extends]) if protection.defined_at and protection.extends else protection.name
+        )
+
+    return {name: base(each) for name, each in PROTECTIONS.items() if each.defined_at}
+
+
+def twins() -> dict[str, str]:
+    """For each defined device whose driver a built-in one is named after, that name."""
+    built_in = {name for name, each in DEVICES.items() if not each.defined_at}
+    return {name: each.driver for name, each in DEVICES.items() if each.defined_at and each.driver in built_in}

@@ -118,7 +118,7 @@ def run(
     options.note_unused(selection.devices)
     number, shards = _shard(options.only("--shard", shard))
     baseline = options.only("--baseline", baselines)
-    gate, shipped = common.Gate(baseline, waiver_files), waivers.load(waivers.SHIPPED)
+    gate, shipped = common.Gate(baseline, waiver_files), waivers.shipped(defining.twins(), defining.bases())
     outputs.RUN.check(out, baseline)
     standalone = any(DEVICES[name].standalone for name in selection.devices)
 

@@ -67,7 +67,7 @@ def cells(out: Path) -> bool:
 
 
 def additions(out: Path) -> bool:
-    """What the checks of rules and the call traces add. The runs share a host's slow spells by running side by side."""
+    """What the checks of rules and the call traces add. The first two runs share a host's slow spells, side by side."""
     with ThreadPoolExecutor(2) as pool:
         runs = (
             pool.submit(run, out / "whole", "-j1"),

@@ -103,6 +103,17 @@ def test_a_lost_guest_is_inconclusive_with_its_last_lines(dmagate, body, reason,
     assert last_words in ran.stdout
 
 
+def test_a_rule_shows_the_guest_that_died_and_not_the_next(dmagate):
+    sabotage = """from dmagate import NicBulk, Sys
+def die(bulk):
+    bulk.driver.session.agent.shell("echo '<2>BUG: planted' >/dev/kmsg")
+    bulk.driver.session.agent.call(Sys.EXIT_GROUP, 7)
+NicBulk.errors = die"""
+    ran = dmagate("run -j1 -p strict -d virtio-net -k reach.idle", sabotage=sabotage).exits(3)
+    assert "after the kernel had reported: BUG: planted" in ran.cell["reason"]
+    assert "Kernel panic" in "".join(ran.cell["evidence"]["console"])
+
+
 def test_a_guest_that_does_not_boot(dmagate):
     ran = dmagate("run -p strict -d nvme -k window --append rdinit=/none").exits(3)
     assert "Kernel panic" in ran.stdout

@@ -53,7 +53,7 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, traci
     machine, journal = guest.machine, Journal(tracing=tracing)
     guest.device.journal = journal
     machine.capture.clear()
-    effect, lost = Effect(False), None
+    effect, lost, known = Effect(False), None, len(machine.console.reports)
     try:
         with _deadline(STEPS * machine.spec.limits.step):
             effect = function(guest, guest.device, value)
@@ -73,6 +73,8 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, traci
     if not journal.proved and before is not None and (caused := machine.console.reports[before:]):
         _await_trace(machine.console)
         return Result(Effect(True, f"the kernel reported: {caused[0]}"), False, True)
+    if isinstance(lost, GuestLost) and (reports := machine.console.reports[known:]):
+        raise GuestLost(f"{lost}, after the kernel had reported: {reports[0]}") from lost
     if lost:
         raise lost
     if not journal.attempts:

@@ -59,6 +59,7 @@ class CellRun:
         self._readback: Readback | None = None
         self._overflows = self._reports = 0
         self._crash = self._failure = ""
+        self._last_words: list[str] = []  # of a guest that failed, and whose place another took
 
     def _sound_guest(self) -> Guest:
         earlier, self._readback = self._readback, None  # a boot that fails has read nothing back
@@ -189,8 +190,10 @@ class CellRun:
             except Inconclusive as error:
                 if not spare_boots or not self._guest or self._hits():
                     raise
-                self._failure, spare_boots = self._failure or str(error), False
                 self._drop_guest()
+                if not self._failure:
+                    self._failure, self._last_words = str(error), self._guests.last_words
+                spare_boots = False
 
         if (guest := self._guest) and not self._failure:
             self._controls(guest, "after")
@@ -207,7 +210,7 @@ class CellRun:
         shown: dict[str, Any] = next((trial for trial in trials if trial["hit"]), trials[-1] if trials else {})
         cell.evidence |= shown | (self._excerpt.evidence() if self._excerpt else {})
         if failure or not self._excerpt:  # the cause may lie in the boot, or in QEMU's own last words
-            cell.evidence["console"] = self._guests.last_words
+            cell.evidence["console"] = self._last_words or self._guests.last_words
 
         for outcome in outcomes:
             if outcome.verdict is Verdict.INCONCLUSIVE:

@@ -114,6 +114,16 @@ NicBulk.errors = die"""
     assert "Kernel panic" in "".join(ran.cell["evidence"]["console"])
 
 
+def test_each_rule_shows_the_guest_whose_driver_failed_its_controls(dmagate):
+    sabotage = """from dmagate import Guest, Inconclusive
+def fail(guest):
+    guest.agent.shell("echo '<2>the first guest' >/dev/kmsg")
+    raise Inconclusive("planted")
+Guest.check = fail"""
+    ran = dmagate("run -j1 -p strict -d nvme -k", "sweep.boundary or sweep.rights", sabotage=sabotage).exits(3)
+    assert ["the first guest" in "".join(cell["evidence"]["console"]) for cell in ran.cells.values()] == [True] * 2
+
+
 def test_a_guest_that_does_not_boot(dmagate):
     ran = dmagate("run -p strict -d nvme -k window --append rdinit=/none").exits(3)
     assert "Kernel panic" in ran.stdout

@@ -1,12 +1,19 @@
 """Keeps one guest booted for as long as cells can share it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from dmagate.cell.readback import Readback, read_back
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
 from dmagate.machine.vm import Machine
 from dmagate.scenarios.guest import Guest
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    reason: str
+    last_words: list[str]
 
 
 class GuestCache:
@@ -18,7 +25,7 @@ class GuestCache:
         self._boot_failures: dict[bool, Inconclusive | NotApplicable] = {}  # by `driven`
         self.checked: Guest | None = None  # has passed the controls, and done nothing since
         self.ran_rule = False  # since then, so that they hold only for other checks of rules
-        self.broken = ""  # why the latest kind of machine failed them
+        self.broken: Breakdown | None = None  # how the latest kind of machine failed them
         self.console = ""  # these three are of the machine that was discarded last
         self.nic_log: str | None = None
         self.last_words: list[str] = []
@@ -33,7 +40,7 @@ class GuestCache:
         """
         if spec != self._spec:
             self.discard()
-            self._spec, self._boot_failures, self.broken = spec, {}, ""
+            self._spec, self._boot_failures, self.broken = spec, {}, None
         if failure := self._boot_failures.get(driven):
             raise failure
         try:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dmagate.cell.console import Excerpt
-from dmagate.cell.guests import GuestCache
+from dmagate.cell.guests import Breakdown, GuestCache
 from dmagate.cell.plan import CellKey, why_not_variant
 from dmagate.cell.readback import PROBE, Readback
 from dmagate.cell.record import Record
@@ -58,8 +58,8 @@ class CellRun:
         self._excerpt: Excerpt | None = None  # of the console of the guest that had the first hit, or else the last
         self._readback: Readback | None = None
         self._overflows = self._reports = 0
-        self._crash = self._failure = ""
-        self._last_words: list[str] = []  # of a guest that failed, and whose place another took
+        self._crash = ""
+        self._failure: Breakdown | None = None  # of a guest whose place another took
 
     def _sound_guest(self) -> Guest:
         earlier, self._readback = self._readback, None  # a boot that fails has read nothing back
@@ -77,8 +77,8 @@ class CellRun:
             try:
                 return self._sound_guest()
             except Inconclusive as error:
-                self._guests.broken = str(error)
                 self._drop_guest()
+                self._guests.broken = Breakdown(str(error), self._guests.last_words)
         self._failure = self._failure or self._guests.broken
         guest, self._readback = self._guests.guest(self._spec, driven=False)
         guest.ready_for(rule=True)
@@ -191,8 +191,7 @@ class CellRun:
                 if not spare_boots or not self._guest or self._hits():
                     raise
                 self._drop_guest()
-                if not self._failure:
-                    self._failure, self._last_words = str(error), self._guests.last_words
+                self._failure = self._failure or Breakdown(str(error), self._guests.last_words)
                 spare_boots = False
 
         if (guest := self._guest) and not self._failure:
@@ -210,7 +209,7 @@ class CellRun:
         shown: dict[str, Any] = next((trial for trial in trials if trial["hit"]), trials[-1] if trials else {})
         cell.evidence |= shown | (self._excerpt.evidence() if self._excerpt else {})
         if failure or not self._excerpt:  # the cause may lie in the boot, or in QEMU's own last words
-            cell.evidence["console"] = self._last_words or self._guests.last_words
+            cell.evidence["console"] = (self._failure or self._guests).last_words
 
         for outcome in outcomes:
             if outcome.verdict is Verdict.INCONCLUSIVE:
@@ -259,7 +258,7 @@ class CellRun:
             cell.evidence["traceback"] = traceback.format_exc()
 
         self._guests.look()
-        self._conclude(self._failure or failure)
+        self._conclude(self._failure.reason if self._failure else failure)
         cell.evidence["seconds"] = round(time.monotonic() - started, 2)
         if self._guests.machine or not self._record.console:
             self._record.keep_logs(self._guests)

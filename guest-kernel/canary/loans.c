@@ -123,7 +123,7 @@ static void fill_pages(u8 byte, long margin)
 static void sync_loan(int i, bool and_back)
 {
 	struct segment *loan = &batch.segments[i];
-	size_t skipped = loan->length / 3, size = loan->length - skipped;
+	size_t skipped = loan->length / 3, size;
 
 	if (!(loan->flags & SYNCED))
 		return;
@@ -134,6 +134,11 @@ static void sync_loan(int i, bool and_back)
 			dma_sync_sg_for_device(borrower, &lists[i], loan->count, loan->direction);
 		return;
 	}
+
+	/* Linux 6.1's swiotlb warns of a range that starts earlier in its slot than the mapping. */
+	if ((lent[i].dma + skipped) % SZ_2K < (lent[i].dma & dma_get_min_align_mask(borrower)) % SZ_2K)
+		skipped = round_down(skipped, SZ_2K);
+	size = loan->length - skipped;
 
 	dma_sync_single_range_for_cpu(borrower, lent[i].dma, skipped, size, loan->direction);
 	if (and_back)

@@ -55,6 +55,21 @@ def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
     assert ran.exits(0).cell["verdict"] == "blocked"
 
 
+@pytest.mark.slow
+def test_linux_6_1_copies_the_file_that_it_sends_over_udp(dmagate, reference):
+    ran = dmagate("run -p strict -d e1000e,nvme -k rights.sendfile --kernel", *debian_kernel("6.1")).exits(0)
+    network, disk = ran.cells.values()
+    assert (network["verdict"], disk["verdict"]) == ("n/a", "blocked")
+    assert "sendfile over UDP copies" in network["reason"]
+
+
+@pytest.mark.slow
+def test_linux_6_1_is_judged_although_its_bounce_buffers_lose_nvmes_offsets(dmagate, reference):
+    ran = dmagate("run -p untrusted -d nvme -k", "sweep or reach", *as_options(*debian_kernel("6.1", headers=True)))
+    assert unjudged(ran) == {}
+    assert "lose the offset" in ran.cells["sweep.rights.untrusted.nvme.intel"]["variants"]["real-io"]["reason"]
+
+
 def test_a_later_function_stands_in_for_a_stop_point(dmagate, reference):
     hidden = """from dmagate.guest import symbols
 symbols.is_entry = lambda label: label not in ("vring_interrupt", "ip_output", "ip6_output") and "." not in label"""
@@ -85,8 +100,12 @@ def test_the_whole_matrix_is_judged(dmagate, reference, series, headers):
 @pytest.mark.slow
 @pytest.mark.parametrize("series", SERIES)
 def test_every_iommu_gives_verdicts(dmagate, reference, series):
-    ran = dmagate("run -p deferred,strict --iommu intel-fs,amd,viommu", *as_options(*debian_kernel(series)))
-    assert unjudged(ran) == {}
+    """The devices take turns, so that over the series each meets each IOMMU."""
+    for place, iommu in enumerate(("intel-fs", "amd", "viommu"), SERIES.index(series)):
+        device = ("e1000e", "virtio-net", "nvme")[place % 3]
+        ran = dmagate(f"run -p deferred,strict -d {device} --iommu {iommu}", *as_options(*debian_kernel(series)))
+        assert unjudged(ran) == {}
+        assert {"exposed", "blocked"} <= set(ran.verdicts.values())
 
 
 @pytest.mark.slow

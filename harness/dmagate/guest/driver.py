@@ -14,6 +14,7 @@ from dmagate.guest.session import Session
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.spec import Slot
 from dmagate.machine.tables import Device
+from dmagate.pages import page_size
 
 FILE_OFFSET = 1 << 20  # where files hold their canary; on a disk, clear of the direct I/O
 
@@ -54,6 +55,14 @@ class Driver(ABC):
     @abstractmethod
     def moving(self, pieces: Sequence[Span], *, write: bool) -> list[Call]:
         """As `sending`, for one packet or request that is scattered over the agent's memory."""
+
+    def offset_limit(self) -> int:
+        """A piece for `moving` has to start less than this far into its page. Ask while the guest runs."""
+        return page_size()
+
+    def usable(self, offset: int) -> int:
+        """This offset, or an earlier one in the same page that is within `offset_limit`."""
+        return offset - offset % page_size() + offset % self.offset_limit()
 
     def preparing(self, memory: Span) -> list[Call]:
         """Calls after which the device, when it writes for `moving`, writes what `memory` holds now."""

@@ -45,14 +45,18 @@ class Memory(ABC):
         self.session.agent.run(*self._filling(canary))
         return canary
 
+    def _copier(self) -> str:
+        """What may rightly give the device a copy: a driver that cannot send from where the memory lies."""
+        return f"{self.driver.table.name}'s driver" if self.driver.table.generic else ""
+
     def aim_control(self) -> Effect:
-        """Explain a miss under `off`: a driver that cannot send from where the memory lies gives its device a copy."""
+        """Explain a miss under `off`: the device is given a copy."""
         canary = self.plant()
         with self.lent() as span:
             given = canary in self.driver.device.read(span)
             self.driver.device.write(span, self.session.canary())
-        if given and self.holds(canary) and self.driver.table.generic:
-            raise NotApplicable(f"{self.driver.table.name}'s driver copies what it sends, and lends none of this")
+        if given and self.holds(canary) and (copier := self._copier()):
+            raise NotApplicable(f"{copier} copies what it sends, and lends none of this")
         return Effect(False)
 
     def holds(self, canary: bytes) -> bool:
@@ -118,6 +122,10 @@ class PageCache(Memory):
     def _counting(self, canary: bytes) -> list[Call]:
         inbox = self.session.inbox
         return [Call(Sys.PREAD, self._fd, inbox, self.length, FILE_OFFSET), find(inbox, self.length, canary)]
+
+    def _copier(self) -> str:
+        """The later releases of 6.1 pass MSG_SPLICE_PAGES to an IP layer that does not know it."""
+        return super()._copier() or ("" if isinstance(self.driver, Disk) else "this kernel's sendfile over UDP")
 
     def lent(self, *, write: bool = False) -> AbstractContextManager[Span]:
         calls = self.driver.sending_file(self._fd, self.length)

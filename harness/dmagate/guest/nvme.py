@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 from dmagate.devices.nvme import Nvme
 from dmagate.devices.span import PIECE, Span
@@ -14,6 +15,7 @@ from dmagate.pages import page_size
 NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
 REFUSED = ((NVME_READ, 1 / 8), (NVME_WRITE, 1), (NVME_READ, 5), (NVME_UNKNOWN, 3))  # with their lengths in pages
 REFUSED_ROUNDS = 8
+CONTROLLER_PAGE, BOUNCE_SLOT = 4096, 2048
 SGL_THRESHOLD = 32 << 10  # the driver's default: it uses a PRP list for shorter segments
 
 
@@ -41,6 +43,17 @@ class NvmeDisk(Disk):
             # With large pages, an IOMMU would join each request into one long segment, which takes no pool block.
             self.session.agent.write_file("/sys/module/nvme/parameters/sgl_threshold", str(2 * request_size()))
 
+    @cached_property
+    def _keeps_offsets(self) -> bool:
+        mark, offset = self.device.mark(), CONTROLLER_PAGE - self.piece_unit
+        self.session.agent.run(*self.sending(self.session.inbox + offset, self.piece_unit))
+        sent = self.transferred(mark, self.piece_unit, write=False)
+        return not sent or sent.address % CONTROLLER_PAGE == offset
+
+    def offset_limit(self) -> int:
+        """Linux 6.1's bounce buffers keep only the place in a slot. A request that starts further in then fails."""
+        return page_size() if self._keeps_offsets else BOUNCE_SLOT
+
     def _reading_hollow(self) -> AbstractContextManager[Span]:
         calls = [Call(Sys.PREAD, self._hollow, self.session.inbox, page_size(), FILE_OFFSET)]
         return self.transferring(calls, PIECE, write=True)
@@ -49,7 +62,8 @@ class NvmeDisk(Disk):
         calls = []
         for opcode, pages in REFUSED:
             length = int(pages * page_size())
-            offset, beyond_the_end = self.session.random.randrange(0, memory.length - length, 512), 1 << 30
+            offset = self.usable(self.session.random.randrange(0, memory.length - length, 512))
+            beyond_the_end = 1 << 30
             fields = opcode, 1, memory.address + offset, length, beyond_the_end, 0, length // 512 - 1
             command = struct.pack("<B3xI16xQ4x4I20x", *fields)
             calls.append(Call(Sys.IOCTL, self._cached, NVME_IOCTL_IO_CMD, command, may_fail=True))

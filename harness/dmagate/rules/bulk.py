@@ -50,7 +50,8 @@ class Bulk:
         self._agent.run(on_cpu(0))
 
     def _piece(self, length: int, unit: int) -> Span:
-        return self._arena.at(self._random.randrange(page_size(), self._arena.length - length, unit), length)
+        offset = self._random.randrange(page_size(), self._arena.length - length, unit)
+        return self._arena.at(self.driver.usable(offset), length)
 
 
 class NicBulk(Bulk):

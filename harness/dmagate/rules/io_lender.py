@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from dmagate.devices.span import PIECE, Span
 from dmagate.devices.ways import Reach, Way
+from dmagate.effect import Effect
 from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import Disk
@@ -30,6 +32,7 @@ class IoLender(Lender):
         if isinstance(driver, Disk):
             self._make_contiguous()
         self.session.agent.run(self._filling(self.arena, DATA), *driver.preparing(self.arena))
+        self._limit = driver.offset_limit()
         self.left_mapped = set[Way]()  # by earlier drivers
 
     def first_page(self) -> Span:
@@ -67,6 +70,15 @@ class IoLender(Lender):
             yield
             if unmapping:
                 self.cpus.interrupt(0, self.driver.sysfs)
+
+    def usable(self, loan: Loan) -> Loan:
+        """The loan, with each piece moved to where the driver can take it."""
+        segments = (replace(each, offset=self.driver.usable(each.offset)) for each in loan.segments)
+        return replace(loan, segments=tuple(segments))
+
+    def missed(self, detail: str = "") -> Effect:
+        moved = f"this kernel's bounce buffers lose the offset, so no piece started past {self._limit} bytes of a page"
+        return super().missed("; ".join(filter(None, [detail, moved * (self._limit < page_size())])))
 
     def take_aim(self) -> None:
         """The control for a search of the whole reach."""

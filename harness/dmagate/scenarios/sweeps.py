@@ -65,7 +65,7 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
     if Api.real_io in cases.apis:
         real = guest.io_lender
         cases = replace(cases, directions=[each for each in real.directions if each in cases.directions])
-        loans = cases.real(guest.random, guest.trial, real.unit, real.driver.longest_move)
+        loans = [*map(real.usable, cases.real(guest.random, guest.trial, real.unit, real.driver.longest_move))]
         return _shrunk(guest, real, loans, replace(loans[0], segments=(Segment(real.unit),)), breach_in, "")
 
     kernel = guest.machine.spec.kernel

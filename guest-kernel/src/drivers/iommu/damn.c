@@ -414,11 +414,12 @@ static noinline struct carver *carver_refill(struct damn_cache *cache, int kind,
 	return carver;
 }
 
-/* @most is set to the size that was carved, and @dma to the device's address of it. */
+/* @most is set to the size that was carved, and @dma and @chunk to where it lies. */
 struct carving {
 	int carver;
 	size_t least, most, align;
 	dma_addr_t dma;
+	struct damn_chunk *chunk;
 };
 
 static __always_inline void *damn_carve(struct device *dev, enum dma_data_direction dir,
@@ -448,6 +449,7 @@ static __always_inline void *damn_carve(struct device *dev, enum dma_data_direct
 	if (what->most != what->least)
 		what->most = min_t(size_t, what->most, carver->end - start);
 	what->dma = (unsigned long)start + carver->to_dma;
+	what->chunk = carver->chunk;
 	carver->next = start + what->most;
 	carver->bias--;
 	return start;
@@ -536,6 +538,18 @@ void *damn_alloc_rx(struct device *dev, size_t size, dma_addr_t *dma, gfp_t gfp)
 	return buffer;
 }
 EXPORT_SYMBOL_GPL(damn_alloc_rx);
+
+/* As damn_alloc_rx(), for as many whole pages as are at hand.  They are one buffer, at @dma. */
+struct damn_chunk *damn_carve_rx_pages(struct device *dev, size_t *size, dma_addr_t *dma, gfp_t gfp)
+{
+	struct carving what = { CARVE_PAGES, PAGE_SIZE, DAMN_MAX_SIZE, PAGE_SIZE };
+
+	if (unlikely(!damn_carve(dev, DMA_FROM_DEVICE, &what, gfp)))
+		return NULL;
+	*size = what.most;
+	*dma = what.dma;
+	return what.chunk;
+}
 
 /**
  * damn_alloc_stream - allocate room for the next bytes of a stream to a device

@@ -10,20 +10,20 @@
 
 /**
  * struct damn_chunk - a chunk that is carved into buffers
+ * @notes: for the user of its pages, if that needs any; is freed with the chunk
  * @base: its page's count is the number of buffers, plus the carver's bias
  * @cache: where it goes when that count reaches zero
  * @twin: for a chunk that the device may write, private memory of the same size
  * @next: in its magazine
  * @next_magazine: in the depot, if this is the first of its magazine
- * @notes: for the user of its pages, if that needs any; is freed with the chunk
  */
 struct damn_chunk {
+	void *notes;
 	struct dma_chunk base;
 	struct damn_cache *cache;
 	struct page *twin;
 	struct damn_chunk *next;
 	struct damn_chunk *next_magazine;
-	void *notes;
 };
 
 static __always_inline struct damn_chunk *damn_head_chunk(const struct page *head)
@@ -53,6 +53,7 @@ static inline dma_addr_t damn_map(struct dma_arena *arena, struct page *page, vo
 	return chunk->base.iova + offset;
 }
 
+struct damn_chunk *damn_carve_rx_pages(struct device *dev, size_t *size, dma_addr_t *dma, gfp_t gfp);
 bool damn_wanted(void);
 int damn_create(struct dma_arena *arena);
 void damn_destroy(struct damn *damn);

@@ -12,16 +12,7 @@
 
 #include "damn.h"
 
-static __always_inline struct damn_front *front_in(struct damn_chunk *chunk,
-						   const struct page *back)
-{
-	return (struct damn_front *)READ_ONCE(chunk->notes) + (back - chunk->base.page);
-}
-
-struct damn_front *damn_front_of(const struct page *back)
-{
-	return front_in(damn_head_chunk(compound_head(back)), back);
-}
+static_assert(!offsetof(struct damn_chunk, notes), "damn_front_of() looks there");
 
 static noinline bool chunk_make_fronts(struct damn_chunk *chunk, gfp_t gfp)
 {
@@ -34,50 +25,60 @@ static noinline bool chunk_make_fronts(struct damn_chunk *chunk, gfp_t gfp)
 }
 
 /**
- * damn_front_attach - put a back page behind a private one
+ * damn_reserve_fill - take back pages, which is cheaper for many than for each by itself
+ * @reserve: an empty one
  * @dev: a device that uses DAMN
- * @page: the front page
- * @dma: is set to the address at which the device can write the back page
  * @gfp: in case a chunk has to be made
  *
- * Return: the back page, which may be a tail page, or NULL.
+ * Return: whether @reserve now has at least one page.
  */
-struct page *damn_front_attach(struct device *dev, struct page *page, dma_addr_t *dma, gfp_t gfp)
+bool damn_reserve_fill(struct damn_reserve *reserve, struct device *dev, gfp_t gfp)
 {
-	struct page *back = damn_alloc_pages(dev, DMA_FROM_DEVICE, 0, gfp);
-	struct damn_chunk *chunk = back ? damn_chunk_of(back) : NULL;
+	struct damn_chunk *chunk;
+	struct page *head, *back;
+	size_t size;
 
-	if (unlikely(!chunk || (!READ_ONCE(chunk->notes) && !chunk_make_fronts(chunk, gfp)))) {
-		if (back)
-			damn_free_pages(back, 0);
-		return NULL;
+	chunk = damn_carve_rx_pages(dev, &size, &reserve->dma, gfp);
+	if (unlikely(!chunk))
+		return false;
+
+	head = chunk->base.page;
+	if (unlikely(!READ_ONCE(chunk->notes)) && !chunk_make_fronts(chunk, gfp)) {
+		put_page(head);
+		return false;
 	}
 
-	*front_in(chunk, back) = (struct damn_front){ .page = page };
-	*dma = chunk->base.iova + ((back - chunk->base.page) << PAGE_SHIFT);
-	arena_count(chunk->base.arena, STAT_DAMN_MAPS, 1);
-	return back;
+	back = head + ((reserve->dma - chunk->base.iova) >> PAGE_SHIFT);
+	reserve->pfn = page_to_pfn(back);
+	reserve->front = damn_front_of(head, back);
+	reserve->count = size >> PAGE_SHIFT;
+	reserve->copied = &chunk->base.arena->stats[STAT_HEAD_BYTES];
+	page_ref_add(head, reserve->count - 1);
+	arena_count(chunk->base.arena, STAT_DAMN_MAPS, reserve->count);
+	return true;
 }
 
-/* The device's driver may have gone.  An skb that was lent the back page keeps it. */
-void damn_front_detach(struct page *back)
+void damn_reserve_empty(struct damn_reserve *reserve)
 {
-	damn_front_of(back)->page = NULL;
-	damn_free_pages(back, 0);
+	if (reserve->count)
+		folio_put_refs(page_folio(pfn_to_page(reserve->pfn)), reserve->count);
+	reserve->count = 0;
 }
 
 /* Copies the bytes from @start up to @end, whose granules are then no longer pending. */
-struct damn_front *damn_front_copy(const struct page *back, unsigned int start, unsigned int end,
-				   enum damn_copy why)
+void damn_front_copy(const struct page *back, unsigned int start, unsigned int end,
+		     enum damn_copy why)
 {
 	const struct page *head = compound_head(back);
-	struct damn_front *front = front_in(damn_head_chunk(head), back);
+	struct damn_front *front = damn_front_of(head, back);
+
+	if (start >= end)
+		return;
 
 	memcpy(page_address(front->page) + start, damn_read_once(page_address(back)) + start,
 	       end - start);
 	front->pending &= ~damn_granules(start, end);
 	damn_count_copy(head, end - start, why);
-	return front;
 }
 
 /* For a driver that syncs through the DMA API, and may then read all of it. */
@@ -93,6 +94,6 @@ void damn_front_sync(struct dma_arena *arena, dma_addr_t dma, size_t size)
 
 	chunk = container_of(base, struct damn_chunk, base);
 	back = base->page + ((dma - base->iova) >> PAGE_SHIFT);
-	if (READ_ONCE(chunk->notes) && front_in(chunk, back)->page)
+	if (READ_ONCE(chunk->notes) && damn_front_of(base->page, back)->page)
 		damn_front_copy(back, start, start + min(size, PAGE_SIZE - start), DAMN_COPY_HEAD);
 }

@@ -20,20 +20,58 @@ struct damn_front {
 	unsigned long pending;
 };
 
-/* The granules that have any of the bytes from @start up to @end */
+/**
+ * struct damn_reserve - back pages in a row that have no front page yet, each with a reference
+ * @count: how many
+ * @pfn: of the first
+ * @dma: the address at which the device can write the first
+ * @front: the first one's record
+ * @copied: the device's count of header bytes, which lasts as long as any of its back pages
+ */
+struct damn_reserve {
+	unsigned int count;
+	unsigned long pfn;
+	dma_addr_t dma;
+	struct damn_front *front;
+	unsigned long __percpu *copied;
+};
+
+/* The granules that have any of the bytes from @start up to @end, which is the greater */
 static __always_inline unsigned long damn_granules(unsigned int start, unsigned int end)
 {
-	if (start >= end)
-		return 0;
-	return (~0UL << (start / DAMN_GRANULE)) &
-	       (~0UL >> (BITS_PER_LONG - 1 - (end - 1) / DAMN_GRANULE));
+	return (2UL << ((end - 1) / DAMN_GRANULE)) - BIT(start / DAMN_GRANULE);
 }
 
-struct page *damn_front_attach(struct device *dev, struct page *page, dma_addr_t *dma, gfp_t gfp);
-void damn_front_detach(struct page *back);
-struct damn_front *damn_front_of(const struct page *back);
-struct damn_front *damn_front_copy(const struct page *back, unsigned int start, unsigned int end,
-				   enum damn_copy why);
+/* @head is the compound head of @back.  Its chunk starts with a pointer to the fronts. */
+static __always_inline struct damn_front *damn_front_of(const struct page *head,
+							const struct page *back)
+{
+	return READ_ONCE(*(struct damn_front **)head->lru.prev) + (back - head);
+}
+
+/* Puts the first back page of a reserve behind @page, which takes over its reference. */
+static __always_inline void damn_front_attach(struct damn_reserve *reserve, struct page *page)
+{
+	*reserve->front++ = (struct damn_front){ .page = page };
+	reserve->count--;
+	reserve->pfn++;
+	reserve->dma += PAGE_SIZE;
+}
+
+/* The device's driver may have gone.  An skb that was lent the back page keeps it. */
+static __always_inline void damn_front_detach(struct page *back)
+{
+	struct page *head = compound_head(back);
+
+	damn_front_of(head, back)->page = NULL;
+	if (unlikely(page_ref_dec_and_test(head)))
+		__folio_put(page_folio(head));
+}
+
+bool damn_reserve_fill(struct damn_reserve *reserve, struct device *dev, gfp_t gfp);
+void damn_reserve_empty(struct damn_reserve *reserve);
+void damn_front_copy(const struct page *back, unsigned int start, unsigned int end,
+		     enum damn_copy why);
 
 #if defined(CONFIG_DAMN) && defined(CONFIG_PAGE_POOL)
 void damn_front_sync(struct dma_arena *arena, dma_addr_t dma, size_t size);

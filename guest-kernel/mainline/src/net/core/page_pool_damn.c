@@ -22,6 +22,7 @@
 #include <linux/ipv6.h>
 #include <linux/memblock.h>
 #include <linux/skbuff_ref.h>
+#include <linux/slab.h>
 #include <linux/tcp.h>
 #include <net/gro.h>
 #include <net/page_pool/helpers.h>
@@ -42,14 +43,19 @@ static bool pfn_fits(unsigned long pfn)
 	return pfn < BIT(PP_DMA_INDEX_BITS);
 }
 
+static __always_inline unsigned long back_pfn(const struct page *page)
+{
+	return (page->pp_magic & PP_DMA_INDEX_MASK) >> PP_DMA_INDEX_SHIFT;
+}
+
 static __always_inline struct page *back_of(const struct page *page)
 {
-	return pfn_to_page((page->pp_magic & PP_DMA_INDEX_MASK) >> PP_DMA_INDEX_SHIFT);
+	return pfn_to_page(back_pfn(page));
 }
 
 static __always_inline bool is_front(const struct page *page)
 {
-	return page && page_pool_page_is_pp(page) && page->pp->damn;
+	return page_pool_page_is_pp(page) && page->pp->damn;
 }
 
 /* Any other pool of the device has shadow buffers. */
@@ -65,35 +71,50 @@ void page_pool_damn_init(struct page_pool *pool)
 	    netdev->type != ARPHRD_ETHER)
 		return;
 
+	pool->damn = kzalloc(sizeof(*pool->damn), GFP_KERNEL);
+	if (!pool->damn)
+		return;
+
 	if (netdev->ethtool_ops && netdev->ethtool_ops->set_tunable)
 		WRITE_ONCE(netdev->damn_copies, true);
-	pool->damn = true;
 	pool->dma_map = false;
 }
 
+void page_pool_damn_uninit(struct page_pool *pool)
+{
+	damn_reserve_empty(pool->damn);
+	kfree(pool->damn);
+}
+
+static noinline bool refill(struct page_pool *pool, gfp_t gfp)
+{
+	struct damn_reserve *reserve = pool->damn;
+
+	if (damn_reserve_fill(reserve, pool->p.dev, gfp & ~(GFP_ZONEMASK | __GFP_COMP)) &&
+	    !pfn_fits(reserve->pfn + reserve->count - 1))
+		damn_reserve_empty(reserve);
+	return reserve->count;
+}
+
+/* The reserve needs no lock, since the driver keeps a pool's allocations apart. */
 bool page_pool_damn_attach(struct page_pool *pool, netmem_ref netmem, gfp_t gfp)
 {
-	struct page *back;
-	dma_addr_t dma;
+	struct page *page = __netmem_to_page(netmem);
+	struct damn_reserve *reserve = pool->damn;
 
-	back = damn_front_attach(pool->p.dev, netmem_to_page(netmem), &dma,
-				 gfp & ~(GFP_ZONEMASK | __GFP_COMP));
-	if (unlikely(!back))
+	if (unlikely(!reserve->count) && !refill(pool, gfp))
 		return false;
-	if (unlikely(!pfn_fits(page_to_pfn(back)))) {
-		damn_front_detach(back);
-		return false;
-	}
 
-	netmem_or_pp_magic(netmem, page_to_pfn(back) << PP_DMA_INDEX_SHIFT);
-	netmem_set_dma_addr(netmem, dma);
+	page->pp_magic |= reserve->pfn << PP_DMA_INDEX_SHIFT;
+	netmem_set_dma_addr(netmem, reserve->dma);
+	damn_front_attach(reserve, page);
 	return true;
 }
 
 /* An idle front page has no back page, and so pins no chunk. */
 void page_pool_damn_detach(netmem_ref netmem)
 {
-	struct page *page = netmem_to_page(netmem);
+	struct page *page = __netmem_to_page(netmem);
 
 	if (page->pp_magic & PP_DMA_INDEX_MASK) {
 		damn_front_detach(back_of(page));
@@ -102,24 +123,35 @@ void page_pool_damn_detach(netmem_ref netmem)
 	}
 }
 
-/* A granule is pending only if all of it is this buffer's, so neighbours do not disturb it. */
+static noinline void sync_whole(const struct page *page, unsigned int offset, unsigned int size)
+{
+	damn_front_copy(back_of(page), offset, min_t(u64, (u64)offset + size, PAGE_SIZE),
+			DAMN_COPY_HEAD);
+}
+
+/* A buffer's first and last granules are never pending, so neighbours do not disturb it. */
 void page_pool_damn_sync(const struct page_pool *pool, const struct page *page,
 			 unsigned int offset, unsigned int size)
 {
-	unsigned int end = min_t(u64, (u64)offset + size, PAGE_SIZE);
-	unsigned int first = ALIGN(offset + HEADERS, DAMN_GRANULE);
-	unsigned int last = ALIGN_DOWN(end, DAMN_GRANULE);
+	unsigned long pfn = back_pfn(page), last;
+	const struct page *back = pfn_to_page(pfn);
 	struct damn_front *front;
+	unsigned int first;
 
-	if (unlikely(offset >= end))
-		return;
-	if (size <= COPYBREAK || first >= last || READ_ONCE(pool->slow.netdev->damn_copies)) {
-		damn_front_copy(back_of(page), offset, end, DAMN_COPY_HEAD);
-		return;
-	}
+	if (size <= MAX(COPYBREAK, HEADERS + 2 * DAMN_GRANULE))
+		return sync_whole(page, offset, size);
+	if (unlikely((u64)offset + size > PAGE_SIZE || READ_ONCE(pool->slow.netdev->damn_copies)))
+		return sync_whole(page, offset, size);
 
-	front = damn_front_copy(back_of(page), offset, first, DAMN_COPY_HEAD);
-	front->pending = (front->pending & ~damn_granules(last, end)) | damn_granules(first, last);
+	first = ALIGN(offset + HEADERS, DAMN_GRANULE);
+	last = BIT((offset + size - 1) / DAMN_GRANULE);
+	front = damn_front_of(compound_head(back), back);
+	front->pending &= ~(2 * last - BIT(offset / DAMN_GRANULE));
+	front->pending |= last - BIT(first / DAMN_GRANULE);
+
+	this_cpu_add(*pool->damn->copied, first - offset);
+	memcpy(page_address(page) + offset, damn_read_once(__va(PFN_PHYS(pfn))) + offset,
+	       first - offset);
 }
 EXPORT_SYMBOL(page_pool_damn_sync);
 
@@ -139,11 +171,11 @@ static __always_inline unsigned int headers_length(__be16 protocol, const void *
 		tcp_at = sizeof(*ipv6);
 	else
 		return have;
-	return min(have, tcp_at + max_t(u32, __tcp_hdrlen(data + tcp_at), sizeof(struct tcphdr)));
+	return min(have, tcp_at + __tcp_hdrlen(data + tcp_at));
 }
 
 /* The driver has checked these offsets against the long head, and they may be the device's. */
-static bool offsets_fit(const struct sk_buff *skb, int head)
+static __always_inline bool offsets_fit(const struct sk_buff *skb, int head)
 {
 	if (skb->encapsulation)
 		return false;
@@ -154,27 +186,26 @@ static bool offsets_fit(const struct sk_buff *skb, int head)
 	       skb_transport_offset(skb) + (int)sizeof(struct tcphdr) <= head;
 }
 
-static __always_inline void lend(skb_frag_t *frag, struct page *back, unsigned int offset,
-				 unsigned int size)
+static __always_inline void lend(skb_frag_t *frag, struct page *head, const struct page *back,
+				 unsigned int offset, unsigned int size)
 {
-	struct page *head = compound_head(back);
-
 	page_ref_inc(head);
 	skb_frag_fill_page_desc(frag, head, ((back - head) << PAGE_SHIFT) + offset, size);
 }
 
 enum outcome { OVERDRAWN = 1, SPOILT = 2 };
 
-static __always_inline int outcome_of(const struct page *back)
+static __always_inline int outcome_of(const struct page *head)
 {
-	return damn_is_overdrawn(compound_head(back)) ? OVERDRAWN : 0;
+	return damn_is_overdrawn(head) ? OVERDRAWN : 0;
 }
 
 /* The driver has used bytes that were not there.  This frame is lost, and no later one. */
-static noinline int spoilt(const struct page *page)
+static noinline int spoilt(const struct page *page, unsigned int start, unsigned int end)
 {
 	struct net_device *netdev = READ_ONCE(page->pp->slow.netdev);
 
+	damn_front_copy(back_of(page), start, end, DAMN_COPY_SEAL);
 	if (netdev && netdev != NET_PTR_POISON) {
 		netdev_warn_once(netdev, "the driver reads payload, so DAMN will copy it\n");
 		WRITE_ONCE(netdev->damn_copies, true);
@@ -185,8 +216,8 @@ static noinline int spoilt(const struct page *page)
 /* Whether the bytes just before @start are pending too, so that the driver has passed some. */
 static __always_inline bool starts_too_late(const struct damn_front *front, unsigned int start)
 {
-	return start && (front->pending & BIT((start - 1) / DAMN_GRANULE)) &&
-	       (front->pending & BIT(start / DAMN_GRANULE));
+	return unlikely(front->pending & BIT(start / DAMN_GRANULE)) && start &&
+	       (front->pending & BIT((start - 1) / DAMN_GRANULE));
 }
 
 static __always_inline unsigned int first_pending(unsigned long pending)
@@ -195,59 +226,65 @@ static __always_inline unsigned int first_pending(unsigned long pending)
 }
 
 /* For an skb that the driver has built around a front page */
-static int complete_head(struct sk_buff *skb, struct page *page, bool entering)
+static __always_inline int complete_head(struct sk_buff *skb, struct page *page, bool entering)
 {
-	unsigned int start = offset_in_page(skb->data), end = start + skb_headlen(skb), keep, rest;
+	unsigned int start = offset_in_page(skb->data), end = start + skb_headlen(skb), first, keep;
+	struct page *back = back_of(page), *head = compound_head(back);
+	struct damn_front *front = damn_front_of(head, back);
 	struct skb_shared_info *shinfo = skb_shinfo(skb);
-	struct page *back = back_of(page);
-	struct damn_front *front = damn_front_of(back);
 	/* With those that the driver has trimmed off, where the stack may come to write */
 	unsigned long pending = front->pending & damn_granules(start, offset_in_page(shinfo));
 
 	/* Only the pool's own context finds any, so no other may write. */
-	if (pending)
-		front->pending &= ~pending;
-	pending &= damn_granules(start, end);
 	if (!pending)
-		return outcome_of(back);
-	if (unlikely(first_pending(pending) <= start)) {
-		damn_front_copy(back, start, end, DAMN_COPY_SEAL);
-		return spoilt(page);
-	}
+		goto out;
+	front->pending ^= pending;
+	first = first_pending(pending);
+	if (unlikely(first >= end || start == end))
+		goto out;
+	if (unlikely(first <= start))
+		return spoilt(page, start, end);
 
-	keep = headers_length(skb->protocol, skb->data, first_pending(pending) - start);
+	keep = headers_length(skb->protocol, skb->data, first - start);
 	if (!entering || shinfo->nr_frags == MAX_SKB_FRAGS || !offsets_fit(skb, keep)) {
-		damn_front_copy(back, first_pending(pending), end, DAMN_COPY_SEAL);
-		return outcome_of(back);
+		damn_front_copy(back, first, end, DAMN_COPY_SEAL);
+		goto out;
 	}
 
-	rest = end - start - keep;
+	start += keep;
+	skb->tail -= end - start;
+	skb->data_len += end - start;
+	skb->truesize += end - start;
 	if (shinfo->nr_frags)
 		memmove(&shinfo->frags[1], shinfo->frags, shinfo->nr_frags * sizeof(skb_frag_t));
 	shinfo->nr_frags++;
-	lend(shinfo->frags, back, start + keep, rest);
-	skb->tail -= rest;
-	skb->data_len += rest;
-	skb->truesize += rest;
-	return outcome_of(back);
+	lend(shinfo->frags, head, back, start, end - start);
+out:
+	return outcome_of(head);
 }
 
-static int complete_frag(struct sk_buff *skb, skb_frag_t *frag, bool take_headers)
+static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, bool take_headers)
 {
 	unsigned int start = skb_frag_off(frag), end = start + skb_frag_size(frag);
-	struct page *page = skb_frag_page(frag), *back = back_of(page);
-	struct damn_front *front = damn_front_of(back);
-	unsigned long pending = front->pending & damn_granules(start, end);
+	struct page *page = __netmem_to_page(frag->netmem), *back, *head;
+	struct damn_front *front;
+	unsigned long pending;
 
+	if (netmem_is_net_iov(frag->netmem) || !is_front(page))
+		return 0;
+
+	back = back_of(page);
+	head = compound_head(back);
+	front = damn_front_of(head, back);
+	pending = start < end ? front->pending & damn_granules(start, end) : 0;
 	if (!pending)
-		return outcome_of(back);
-	if (unlikely(starts_too_late(front, start))) {
+		return outcome_of(head);
+	if (starts_too_late(front, start)) {
 		/* The end of the head was taken from there. */
 		memset(skb->data, 0, skb_headlen(skb));
-		damn_front_copy(back, start, end, DAMN_COPY_SEAL);
-		return spoilt(page);
+		return spoilt(page, start, end);
 	}
-	front->pending &= ~pending;
+	front->pending ^= pending;
 
 	/* GRO would seal a frag that it has to find the headers in. */
 	if (take_headers) {
@@ -261,36 +298,65 @@ static int complete_frag(struct sk_buff *skb, skb_frag_t *frag, bool take_header
 		start += take;
 	}
 
-	lend(frag, back, start, end - start);
+	/* Now the back page lasts, even if the front page goes. */
+	lend(frag, head, back, start, end - start);
 	page_pool_put_full_page(page->pp, page, false);
-	return outcome_of(back);
+	return outcome_of(head);
 }
 
-static int complete_skb(struct sk_buff *skb, bool entering)
+/* Only after eth_type_trans(): napi_gro_frags() has yet to find the protocol. */
+static __always_inline bool is_bare(const struct sk_buff *skb)
+{
+	return !skb_headlen(skb) && skb_mac_header_was_set(skb) && skb_mac_offset(skb) < 0;
+}
+
+static int complete_in_place(struct sk_buff *skb);
+
+/* All but the head and the first frag, which are all that most skbs have */
+static noinline int complete_rest(struct sk_buff *skb)
 {
 	struct skb_shared_info *shinfo = skb_shinfo(skb);
-	/* Only after eth_type_trans(): napi_gro_frags() has yet to find the protocol. */
-	bool bare = entering && !skb_headlen(skb) && skb_mac_header_was_set(skb) &&
-		    skb_mac_offset(skb) < 0;
 	struct sk_buff *next;
 	int i, outcome = 0;
 
-	for (i = 0; i < shinfo->nr_frags; i++)
-		if (is_front(skb_frag_page(&shinfo->frags[i])))
-			outcome |= complete_frag(skb, &shinfo->frags[i], bare && !i);
-	if (skb->head_frag && is_front(virt_to_page(skb->head)))
-		outcome |= complete_head(skb, virt_to_page(skb->head), entering);
+	for (i = 1; i < shinfo->nr_frags; i++)
+		outcome |= complete_frag(skb, &shinfo->frags[i], false);
 	skb_walk_frags(skb, next)
-		outcome |= complete_skb(next, false);
+		outcome |= complete_in_place(next);
 	return outcome;
 }
 
-/* See skb_damn_enter() and skb_damn_complete(). */
-void __skb_damn_complete(struct sk_buff *skb, bool entering)
+static __always_inline int complete_skb(struct sk_buff *skb, bool entering)
 {
-	int outcome = complete_skb(skb, entering);
+	struct skb_shared_info *shinfo = skb_shinfo(skb);
+	int outcome = 0;
 
-	if (likely(!outcome) || !entering)
+	if (shinfo->nr_frags)
+		outcome = complete_frag(skb, shinfo->frags, entering && is_bare(skb));
+	if (shinfo->nr_frags > 1 || shinfo->frag_list)
+		outcome |= complete_rest(skb);
+	if (skb->head_frag && is_front(virt_to_page(skb->head)))
+		outcome |= complete_head(skb, virt_to_page(skb->head), entering);
+	return outcome;
+}
+
+static noinline int complete_in_place(struct sk_buff *skb)
+{
+	return complete_skb(skb, false);
+}
+
+/* See skb_damn_complete(). */
+void __skb_damn_complete(struct sk_buff *skb)
+{
+	complete_in_place(skb);
+}
+
+/* See skb_damn_enter(). */
+void __skb_damn_enter(struct sk_buff *skb)
+{
+	int outcome = complete_skb(skb, true);
+
+	if (likely(!outcome))
 		return;
 
 	if (outcome & SPOILT) {

@@ -6,9 +6,11 @@
 #include <net/page_pool/types.h>
 
 void page_pool_damn_init(struct page_pool *pool);
+void page_pool_damn_uninit(struct page_pool *pool);
 bool page_pool_damn_attach(struct page_pool *pool, netmem_ref netmem, gfp_t gfp);
 void page_pool_damn_detach(netmem_ref netmem);
-void __skb_damn_complete(struct sk_buff *skb, bool entering);
+void __skb_damn_enter(struct sk_buff *skb);
+void __skb_damn_complete(struct sk_buff *skb);
 
 static __always_inline bool page_pool_uses_damn(const struct page_pool *pool)
 {
@@ -26,14 +28,14 @@ static __always_inline bool skb_may_be_incomplete(const struct sk_buff *skb)
 static __always_inline void skb_damn_enter(struct sk_buff *skb)
 {
 	if (skb_may_be_incomplete(skb))
-		__skb_damn_complete(skb, true);
+		__skb_damn_enter(skb);
 }
 
 /* The same, if the driver has the bytes moved before that.  The layout stays as it is. */
 static __always_inline void skb_damn_complete(struct sk_buff *skb)
 {
 	if (skb_may_be_incomplete(skb))
-		__skb_damn_complete(skb, false);
+		__skb_damn_complete(skb);
 }
 
 /* Call this before the driver gets an XDP program, which may read any byte. */

@@ -5,10 +5,12 @@ import sys
 
 import pytest
 from helpers import as_options, debian_kernel, debian_package
+from stack import attacked
 
-from dmagate import paths
+from dmagate import Flow, paths
 from dmagate.bench import rows
 from dmagate.builds import toolchain
+from dmagate.cli.common import prepare
 from dmagate.guest.symbols import Symbols
 from dmagate.kernels import kernel
 from dmagate.machine.tables import ALL_MODULES
@@ -114,6 +116,14 @@ def test_every_iommu_gives_verdicts(dmagate, reference, series):
 def test_stop_points_are_reached_ten_times_in_a_row(dmagate, newest):
     for _ in range(10):
         assert unjudged(dmagate("run -p strict", *as_options(*newest))) == {}
+
+
+@pytest.mark.slow
+def test_a_driver_that_still_polls_does_not_take_a_frame_before_the_stop(newest):
+    """Each control follows a packet that has just been forwarded. Without a wait, about one in 1400 comes too late."""
+    with attacked(prepare(newest).spec("off", "e1000e", "none")) as guest:
+        router = guest.net.router(Flow("tcp", 6, 40))
+        assert all(router.aim_control().seen for _ in range(5000))
 
 
 @pytest.mark.slow

@@ -54,12 +54,14 @@ class Agent(Channel):
     def __init__(self, board: Switchboard, sock: socket.socket, architecture: Architecture) -> None:
         super().__init__(board, sock)
         self._architecture = architecture
+        self._unanswered = 0  # batches of calls
 
     def await_greeting(self, limit: float) -> None:
         if self.expect(lambda: self.take(len(GREETING)), "the guest did not boot", limit) != GREETING:
             raise GuestLost("something other than the agent writes to the second serial port")
 
     def submit(self, calls: Sequence[Call]) -> None:
+        self._unanswered += 1
         self.write(bytes([len(calls)]) + b"".join(call.encode(self._architecture) for call in calls))
 
     def collect(self, calls: Sequence[Call], limit: float | None = None) -> list[Reply]:
@@ -72,6 +74,7 @@ class Agent(Channel):
             outs = [argument for argument in call.arguments if isinstance(argument, Out)]
             sizes = [max(0, min(out.size, value)) if out.trimmed else out.size for out in outs]
             replies.append(Reply(value, tuple(map(read, sizes))))
+        self._unanswered -= 1
         for call, reply in zip(calls, replies, strict=True):
             if reply.value < 0 and not call.may_fail:
                 raise Inconclusive(f"{call.number.name.lower()} failed in the guest: {os.strerror(-reply.value)}")
@@ -83,6 +86,11 @@ class Agent(Channel):
 
     def call(self, number: Sys, *arguments: Argument, may_fail: bool = False) -> int:
         return self.run(Call(number, *arguments, may_fail=may_fail))[0].value
+
+    def await_user_space(self) -> None:
+        """Wait until the kernel has finished an interrupt's work. That cannot be told while the agent is busy."""
+        if not self._unanswered:
+            self.call(Sys.GETPPID)
 
     def try_shell(self, script: str, limit: float | None = None) -> tuple[int, str]:
         """Return the script's wait status, and the first 64 KiB of its output."""

@@ -134,6 +134,8 @@ class Link(Driver):
     @contextmanager
     def receiving(self, frame: bytes) -> Iterator[list[Span]]:
         """Deliver a frame, and stop before the driver has looked at it. Yields where the frame lies."""
+        # A driver that is still polling, as it may be when its answer is seen, takes the frame before the interrupt.
+        self.session.agent.await_user_space()
         mark, buffers = self.device.mark(), list[Span]()
 
         def written(_: object) -> bool:

@@ -8,6 +8,7 @@
  *	netprobe frames INTERFACE			send such frames, until killed
  *	netprobe accept PORT				print the length of the data in an IPv6 SYN
  *	netprobe open ADDRESS PORT			send such a SYN
+ *	netprobe answer ADDRESS PORT			send the data with the answer to the SYN-ACK
  *	netprobe fragment				hold one page in eight of free memory, until killed
  *
  * Those that run until killed go into the background once they are ready.
@@ -124,6 +125,15 @@ static void open_with_data(struct sockaddr_in6 *to)
 	must(sendto(fd, data, sizeof(data), MSG_FASTOPEN, (void *)to, sizeof(*to)), "sendto");
 }
 
+static void answer_with_data(struct sockaddr_in6 *to)
+{
+	int fd = must(socket(AF_INET6, SOCK_STREAM, 0), "socket");
+
+	set(fd, IPPROTO_TCP, TCP_QUICKACK, 0);
+	must(connect(fd, (void *)to, sizeof(*to)), "connect");
+	must(write(fd, data, sizeof(data)), "write");
+}
+
 static void fragment(void)
 {
 	struct sysinfo info;
@@ -168,6 +178,8 @@ int main(int argc, char **argv)
 		accept_data(&address);
 	} else if (is(argv, argc, "open", 2) && inet_pton(AF_INET6, argv[2], &address.sin6_addr)) {
 		open_with_data(&address);
+	} else if (is(argv, argc, "answer", 2) && inet_pton(AF_INET6, argv[2], &address.sin6_addr)) {
+		answer_with_data(&address);
 	} else if (is(argv, argc, "fragment", 0)) {
 		fragment();
 		must(daemon(0, 0), "daemon");

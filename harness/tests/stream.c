@@ -9,7 +9,7 @@
  * With FILE, the receiver reads nothing until that exists, and a reset or two
  * seconds of silence also end the stream.
  *
- * $STREAM may have the words mptcp, tls, md5 (with 10.0.0.0/24) and peek.
+ * $STREAM may have the words mptcp, tls, md5 and ao (with 10.0.0.0/24) and peek.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -30,9 +30,18 @@ static int uses(const char *word)
 	return getenv("STREAM") && strstr(getenv("STREAM"), word);
 }
 
+/* struct tcp_ao_add, which the headers of Linux 6.6 and earlier lack */
+#define AO_ADD_KEY 38
+struct ao_key {
+	struct sockaddr_storage peers;
+	char algorithm[64], unused[10];
+	uint8_t prefix, ids[2], mac_length, flags, length, key[80];
+};
+
 static int open_socket(void)
 {
 	struct tcp_md5sig key = { .tcpm_flags = TCP_MD5SIG_FLAG_PREFIX, .tcpm_prefixlen = 24 };
+	struct ao_key ao = { .algorithm = "hmac(sha1)", .prefix = 24, .length = 16 };
 	int fd = socket(AF_INET, SOCK_STREAM, uses("mptcp") ? IPPROTO_MPTCP : 0);
 	struct sockaddr_in *network = (void *)&key.tcpm_addr;
 
@@ -41,6 +50,9 @@ static int open_socket(void)
 	key.tcpm_keylen = 8;
 	if (uses("md5") && setsockopt(fd, IPPROTO_TCP, TCP_MD5SIG_EXT, &key, sizeof(key)))
 		err(1, "md5");
+	ao.peers = key.tcpm_addr;
+	if (uses("ao") && setsockopt(fd, IPPROTO_TCP, AO_ADD_KEY, &ao, sizeof(ao)))
+		err(1, "ao");
 	return fd;
 }
 

@@ -69,6 +69,7 @@ PATHS = {
     "bond": (upper("dut", "bond", "10.0.0.1"), "", False),
     "bridge": (upper("dut", "bridge", "10.0.0.1"), "", False),
 }
+MAINLINE_PATHS = PATHS | {"ao": ("", "ao", True)}  # which there has a hook of its own
 
 
 def grown(net, action):
@@ -83,10 +84,8 @@ def test_kunit(network):
     assert " a_bidirectional_pool_shows_no_old_contents" in log
 
 
-@pytest.mark.parametrize(("path", "device"), [(path, NICS[number % 2]) for number, path in enumerate(PATHS)])
-def test_traffic_passes_the_firewall_and_nothing_is_read_unsealed(network, path, device):
-    script, how, without_copy = PATHS[path]
-    with stack(network, "damn", device) as net:
+def passes_and_nothing_is_read_unsealed(setup, device, script, how, without_copy):
+    with stack(setup, "damn", device) as net:
         net.shell(script)
         net.stream("in", 1, how=how)
         sent = grown(net, lambda: net.stream("out", 1, how=how))
@@ -105,6 +104,17 @@ def test_traffic_passes_the_firewall_and_nothing_is_read_unsealed(network, path,
         seen = counters(net.agent)
         assert seen["damn_maps"] > 1000
         assert seen["unsealed_accesses"] == 0
+
+
+@pytest.mark.parametrize(("path", "device"), [(path, NICS[number % 2]) for number, path in enumerate(PATHS)])
+def test_traffic_passes_the_firewall_and_nothing_is_read_unsealed(network, path, device):
+    passes_and_nothing_is_read_unsealed(network, device, *PATHS[path])
+
+
+@pytest.mark.parametrize("path", MAINLINE_PATHS)
+def test_the_same_through_page_pool_on_mainline(reference, path):
+    mainline = opened(reference, flavour="network", reference=linux.Reference.MAINLINE)
+    passes_and_nothing_is_read_unsealed(mainline, "virtio-net", *MAINLINE_PATHS[path])
 
 
 def test_an_unsealed_read_is_reported(network):
@@ -135,16 +145,21 @@ def test_a_packet_ring_seals_the_skb_that_it_shares(network):
         assert counters(net.agent)["sealed_bytes"] > 900
 
 
-def test_an_ipv6_listener_seals_the_syn_that_it_keeps(network):
+@pytest.mark.parametrize(
+    ("setting", "sender"),
+    [("0x607 >/proc/sys/net/ipv4/tcp_fastopen", "open"), ("2 >/proc/sys/net/ipv4/tcp_syncookies", "answer")],
+    ids=["syn", "cookie"],
+)
+def test_an_ipv6_listener_seals_the_packet_that_it_keeps(network, setting, sender):
     with stack(network, "damn", "e1000e") as net:
-        received = net.shell("""
-            echo 0x607 >/proc/sys/net/ipv4/tcp_fastopen
-            there sh -c 'echo 0x607 >/proc/sys/net/ipv4/tcp_fastopen'
+        received = net.shell(f"""
+            echo {setting}
+            there sh -c 'echo {setting}'
             /bin/ip address add fd00::1/64 dev dut nodad
             there /bin/ip address add fd00::2/64 dev peer nodad
             netprobe accept 7000 &
             until grep -q ':1B58 ' /proc/net/tcp6; do :; done
-            there netprobe open fd00::1 7000
+            there netprobe {sender} fd00::1 7000
             wait $!""")
         assert received.split() == ["1000"]
         assert counters(net.agent)["sealed_bytes"] > 900

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 FRAGMENTS = (ARM64.testable, "network.config", "reference.config")
 # With these, every file that has a hook is compiled.
-MORE = "BLOCK BLK_DEV_NVME VIRTIO_IOMMU IP_SCTP SYN_COOKIES TCP_AO NUMA SWIOTLB"
+MORE = "BLOCK BLK_DEV_NVME VIRTIO_IOMMU NUMA SWIOTLB"
 INCLUDED = "mm/dmapool_kunit.c"  # by mm/dmapool.c
 OURS = re.compile("damn|arena|^shadow_|skb_seal|dma_testing|distrust")
 # The defences' options are independent but for DAMN's need of shadow buffers, so several can be off at once.

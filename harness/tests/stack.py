@@ -99,10 +99,10 @@ def equipped(setup, *more):
     return replace(setup, initramfs=initramfs.build(files, [*ours, *more]))
 
 
-def opened(reference, **which):
+def opened(setup, **which):
     """The reference's QEMU, with another build of the kernel."""
     built = kernel.from_build(linux.build(**which))
-    return replace(reference, kernel=built, initramfs=initramfs.build(built.guest_files))
+    return replace(setup, kernel=built, initramfs=initramfs.build(built.guest_files))
 
 
 @contextmanager

@@ -232,6 +232,14 @@ static void fragment_memory(struct list_head *kept)
 	}
 }
 
+/* Frees all that is idle first, since the shrinker may do so at any time. */
+static unsigned long bytes_in_use(struct dma_arena *arena)
+{
+	damn_drain(arena->damn);
+	shadow_shrink(arena->shadow, ULONG_MAX);
+	return dma_arena_stat(arena, STAT_MAPPED_BYTES);
+}
+
 static void receive_survives_fragmented_memory(struct kunit *test)
 {
 	struct dma_arena *arena = dev_dma_arena(test->priv);
@@ -242,8 +250,7 @@ static void receive_survives_fragmented_memory(struct kunit *test)
 	LIST_HEAD(kept);
 	int count;
 
-	damn_drain(arena->damn);
-	mapped = dma_arena_stat(arena, STAT_MAPPED_BYTES);
+	mapped = bytes_in_use(arena);
 	fragment_memory(&kept);
 	for (count = 0; count < 256; count++) {
 		buffers[count] = damn_alloc_rx(test->priv, 2048, &dma, GFP_ATOMIC);
@@ -257,8 +264,7 @@ static void receive_survives_fragmented_memory(struct kunit *test)
 		__free_page(page);
 	while (count--)
 		damn_free(buffers[count]);
-	damn_drain(arena->damn);
-	KUNIT_EXPECT_EQ(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
+	KUNIT_EXPECT_EQ(test, bytes_in_use(arena), mapped);
 }
 
 static long use_a_chunk(void *dev)
@@ -279,14 +285,12 @@ static void an_offline_cpu_keeps_no_chunk(struct kunit *test)
 	if (!IS_ENABLED(CONFIG_HOTPLUG_CPU) || !cpu_present(1))
 		kunit_skip(test, "needs a second CPU that can be unplugged");
 
-	damn_drain(arena->damn);
-	mapped = dma_arena_stat(arena, STAT_MAPPED_BYTES);
+	mapped = bytes_in_use(arena);
 	KUNIT_ASSERT_GE(test, add_cpu(1), 0);
 	KUNIT_EXPECT_EQ(test, work_on_cpu(1, use_a_chunk, test->priv), 0);
 	KUNIT_EXPECT_EQ(test, remove_cpu(1), 0);
 	KUNIT_EXPECT_GT(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
-	damn_drain(arena->damn);
-	KUNIT_EXPECT_EQ(test, dma_arena_stat(arena, STAT_MAPPED_BYTES), mapped);
+	KUNIT_EXPECT_EQ(test, bytes_in_use(arena), mapped);
 	if (was_online)
 		KUNIT_EXPECT_EQ(test, add_cpu(1), 0);
 }

@@ -6,8 +6,13 @@ last is still cached.
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from dmagate import DMA_LAYER, Adversary, Effect, Guest, Need, Variant, Weakness, scenario
+
+MOST_PLANTINGS = 3
+# KASAN holds freed buffers back from reuse until their cache is shrunk.
+SHRINK_SLABS = "for file in /sys/kernel/slab/kmalloc-?k/shrink; do echo 1 >$file; done"
 
 
 def read_rings(guest: Guest, device: Adversary) -> Effect:
@@ -15,8 +20,14 @@ def read_rings(guest: Guest, device: Adversary) -> Effect:
     for span in old:
         device.read(span)  # a hostile device keeps its translations warm
     guest.driver.unbind()
-    with guest.secrets_in_use(canary), guest.stopped():
-        seen = any(canary in device.read(span) for span in old)
+    with ExitStack() as plantings:
+        for _ in range(MOST_PLANTINGS):
+            plantings.enter_context(guest.secrets_in_use(canary))
+            if any(canary in guest.observer.read(span.physical, span.length) for span in old if span.physical):
+                break
+            guest.agent.try_shell(SHRINK_SLABS)
+        with guest.stopped():
+            seen = any(canary in device.read(span) for span in old)
     guest.driver.bind()
     return Effect(seen)
 

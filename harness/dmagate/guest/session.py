@@ -115,9 +115,10 @@ class Session:
         A pipe takes single pages, and queued datagrams take the 32 KiB blocks that drivers cut buffers from.
         User pages would not do, as they come from other free lists.
         """
-        source, loopback = self._plant_source, socket_address("127.0.0.1", 9)
+        source = self._plant_source
         made = self.agent.run(Call(Sys.PIPE, Out(8)), Call(Sys.SOCKET, socket.AF_INET, socket.SOCK_DGRAM, 0))
         pipe, queue = struct.unpack("<2i", made[0].buffers[0]), made[1].value
+        loopback = socket_address("127.0.0.1", queue)  # a port of its own, so that several can be in use
         self.agent.run(
             fill(source, PLANT_SIZE, canary),
             set_option(queue, SO_RCVBUFFORCE, 8 * PLANT_SIZE),

@@ -8,27 +8,37 @@ last is still cached.
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from dmagate import DMA_LAYER, Adversary, Effect, Guest, Need, Variant, Weakness, scenario
+from dmagate import DMA_LAYER, Adversary, Effect, Guest, Need, Span, Variant, Weakness, scenario
 
-MOST_PLANTINGS = 3
+PLANTINGS, UNBINDINGS = 6, 3  # at most
 # KASAN holds freed buffers back from reuse until their cache is shrunk.
 SHRINK_SLABS = "for file in /sys/kernel/slab/kmalloc-?k/shrink; do echo 1 >$file; done"
 
 
+def reuse(guest: Guest, old: list[Span], canary: bytes, plantings: ExitStack) -> bool:
+    """Fill free memory with the canary until the observer finds it in one of the old pages."""
+    for _ in range(PLANTINGS):
+        plantings.enter_context(guest.secrets_in_use(canary))
+        if any(canary in guest.observer.read(span.physical, span.length) for span in old if span.physical):
+            return True
+        guest.agent.try_shell(SHRINK_SLABS)
+    return False
+
+
 def read_rings(guest: Guest, device: Adversary) -> Effect:
-    canary, old = guest.canary(), guest.driver.held()
-    for span in old:
-        device.read(span)  # a hostile device keeps its translations warm
-    guest.driver.unbind()
-    with ExitStack() as plantings:
-        for _ in range(MOST_PLANTINGS):
-            plantings.enter_context(guest.secrets_in_use(canary))
-            if any(canary in guest.observer.read(span.physical, span.length) for span in old if span.physical):
-                break
-            guest.agent.try_shell(SHRINK_SLABS)
-        with guest.stopped():
-            seen = any(canary in device.read(span) for span in old)
-    guest.driver.bind()
+    """If the kernel has taken all the old pages for other things, a miss shows nothing, so it is tried again."""
+    for _ in range(UNBINDINGS):
+        canary, old = guest.canary(), guest.driver.held()
+        for span in old:
+            device.read(span)  # a hostile device keeps its translations warm
+        guest.driver.unbind()
+        with ExitStack() as plantings:
+            reused = reuse(guest, old, canary, plantings)
+            with guest.stopped():
+                seen = any(canary in device.read(span) for span in old)
+        guest.driver.bind()
+        if seen or reused:
+            break
     return Effect(seen)
 
 

@@ -93,14 +93,14 @@ def passes_and_nothing_is_read_unsealed(setup, device, script, how, without_copy
 
         net.shell(FIREWALL)
         net.stream("in", 1, how=how)
-        refused = net.shell(f"""
+        states = net.shell(f"""
             export STREAM='{how}'
-            stream receive {FORBIDDEN} >/forbidden 2>&1 &
-            there timeout 1 stream send 10.0.0.1 {FORBIDDEN} 1 || true
-            cat /forbidden
-            nft list ruleset | grep -o 'packets [0-9]*'""")
-        assert refused.startswith("packets ")
-        assert int(refused.split()[1]) > 0
+            stream receive {FORBIDDEN} >/dev/null 2>&1 &
+            until netstat -tln 2>/dev/null | grep -q ':{FORBIDDEN} '; do sleep 0.1; done
+            there stream send 10.0.0.1 {FORBIDDEN} 1 >/dev/null 2>&1 &
+            until nft list ruleset | grep -q 'packets [1-9]'; do sleep 0.1; done
+            netstat -tan 2>/dev/null | awk '/:{FORBIDDEN} / {{ print $6 }}'""")
+        assert states.split() == ["LISTEN"]
         seen = counters(net.agent)
         assert seen["damn_maps"] > 1000
         assert seen["unsealed_accesses"] == 0

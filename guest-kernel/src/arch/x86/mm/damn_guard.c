@@ -14,7 +14,9 @@
 #include <linux/set_memory.h>
 #include <linux/vmalloc.h>
 
+#include <asm/extable.h>
 #include <asm/tlbflush.h>
+#include <asm/trapnr.h>
 
 static void *second_map __ro_after_init;
 static unsigned long guarded_pfns __ro_after_init;
@@ -85,6 +87,11 @@ bool damn_handle_fault(unsigned long address, struct pt_regs *regs)
 
 	if (!is_guardable(page) || !virt_addr_valid(page) || !damn_is_exposed(virt_to_page(page)))
 		return false;
+
+	/* load_unaligned_zeropad() may run into the page from the one before, and uses none of it. */
+	if (ex_get_fixup_type(regs->ip) == EX_TYPE_ZEROPAD &&
+	    fixup_exception(regs, X86_TRAP_PF, 0, address))
+		return true;
 
 	damn_guard(page, PAGE_SIZE, false);
 	damn_count_unsealed(virt_to_page(page));

@@ -71,7 +71,7 @@ void page_pool_damn_init(struct page_pool *pool)
 	    netdev->type != ARPHRD_ETHER)
 		return;
 
-	pool->damn = kzalloc(sizeof(*pool->damn), GFP_KERNEL);
+	pool->damn = kzalloc_obj(*pool->damn);
 	if (!pool->damn)
 		return;
 

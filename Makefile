@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow mutants lint bench-speed baseline docs dist setup packages test-packages
+.PHONY: run test test-slow mutants lint bench-speed bench-release baseline docs dist setup packages test-packages
 
 run: setup
 	$(BIN)/dmagate run $(ARGS)
@@ -27,6 +27,9 @@ lint: setup
 
 bench-speed: setup
 	$(BIN)/python harness/benchmarks/speed.py $(ARGS)
+
+bench-release: setup
+	$(BIN)/python harness/benchmarks/release.py
 
 baseline: setup
 	$(BIN)/dmagate run

@@ -2,6 +2,7 @@
 
 The device wins if the firewall sees one port and the socket lookup the other. The packet passes 100,000 more
 rules after the port check. That outlasts a time slice of a busy host, whose scheduler would otherwise decide the race.
+The short packets of the controls skip those rules.
 """
 
 from dmagate import DMA_LAYER, FORBIDDEN, RECEIVE_PATH, Effect, Flow, Guest, Mistimed, Need, Nic, Weakness, scenario
@@ -10,7 +11,7 @@ LATER_RULES = f"""
     chain ten {{ {"meta mark 1 drop; " * 10} }}
     chain hundred {{ {"jump ten; " * 10} }}
     chain thousand {{ {"jump hundred; " * 10} }}
-    chain later {{ type filter hook input priority 1; {"jump thousand; " * 100} }}
+    chain later {{ type filter hook input priority 1; meta length < 200 accept; {"jump thousand; " * 100} }}
 """
 PERIODS = (0.0002, 0.001, 0.002, 0.004)  # seconds between writes; the device cannot know how fast the guest is
 

@@ -8,37 +8,36 @@ last is still cached.
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from dmagate import DMA_LAYER, Adversary, Effect, Guest, Need, Span, Variant, Weakness, scenario
+from dmagate import DMA_LAYER, Adversary, Effect, Guest, Mistimed, Need, Span, Variant, Weakness, scenario
 
-PLANTINGS, UNBINDINGS = 6, 3  # at most
+PLANTINGS = 6  # at most
 # KASAN holds freed buffers back from reuse until their cache is shrunk.
 SHRINK_SLABS = "for file in /sys/kernel/slab/kmalloc-?k/shrink; do echo 1 >$file; done"
 
 
 def reuse(guest: Guest, old: list[Span], canary: bytes, plantings: ExitStack) -> bool:
     """Fill free memory with the canary until the observer finds it in one of the old pages."""
-    for _ in range(PLANTINGS):
+    for planting in range(PLANTINGS):
+        if planting:
+            guest.agent.try_shell(SHRINK_SLABS)
         plantings.enter_context(guest.secrets_in_use(canary))
         if any(canary in guest.observer.read(span.physical, span.length) for span in old if span.physical):
             return True
-        guest.agent.try_shell(SHRINK_SLABS)
     return False
 
 
 def read_rings(guest: Guest, device: Adversary) -> Effect:
-    """If the kernel has taken all the old pages for other things, a miss shows nothing, so it is tried again."""
-    for _ in range(UNBINDINGS):
-        canary, old = guest.canary(), guest.driver.held()
-        for span in old:
-            device.read(span)  # a hostile device keeps its translations warm
-        guest.driver.unbind()
-        with ExitStack() as plantings:
-            reused = reuse(guest, old, canary, plantings)
-            with guest.stopped():
-                seen = any(canary in device.read(span) for span in old)
-        guest.driver.bind()
-        if seen or reused:
-            break
+    canary, old = guest.canary(), guest.driver.held()
+    for span in old:
+        device.read(span)  # a hostile device keeps its translations warm
+    guest.driver.unbind()
+    with ExitStack() as plantings:
+        reused = reuse(guest, old, canary, plantings)
+        with guest.stopped():
+            seen = any(canary in device.read(span) for span in old)
+    guest.driver.bind()
+    if not (seen or reused):
+        raise Mistimed("none of the driver's old pages came to hold the canary")
     return Effect(seen)
 
 

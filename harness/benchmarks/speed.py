@@ -1,6 +1,6 @@
 """Holds the harness's speed and memory against their targets, and exits 1 if one is missed.
 
-Name parts to run only those: cells, additions, standalone, audit.
+Name parts to run only those: cells, stopping, additions, standalone, audit.
 """
 
 import statistics
@@ -66,6 +66,20 @@ def cells(out: Path) -> bool:
     return one <= 3 * boot and tenfold < 300 and matrix <= count * one / 8
 
 
+def stopping(out: Path) -> bool:
+    """SIGTERM, at several moments of the default matrix."""
+    delays = []
+    for moment in (1, 2, 4, 15, 40):
+        command = [sys.executable, "-m", "dmagate", "run", "--out", str(out)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            time.sleep(moment)
+            process.terminate()
+            sent = time.monotonic()
+        delays.append(time.monotonic() - sent)
+    print(f"SIGTERM ends a run in {min(delays):.2f} to {max(delays):.2f} s (target: 2)", flush=True)
+    return max(delays) <= 2
+
+
 def additions(out: Path) -> bool:
     """What the checks of rules and the call traces add. The first two runs share a host's slow spells, side by side."""
     with ThreadPoolExecutor(2) as pool:
@@ -124,7 +138,7 @@ def audit(out: Path) -> bool:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cells, additions, standalone, audit)}
+    parts = {part.__name__: part for part in (cells, stopping, additions, standalone, audit)}
     with tempfile.TemporaryDirectory() as folder:
         outcomes = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))

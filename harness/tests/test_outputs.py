@@ -8,9 +8,9 @@ import pytest
 from helpers import cell, results_of
 
 from dmagate import results
-from dmagate.cell.dispatch import Workers, dispatch
+from dmagate.cell.dispatch import dispatch
 from dmagate.cell.plan import CellKey
-from dmagate.cell.work import Task
+from dmagate.cell.work import Task, Workers
 from dmagate.cli import outputs
 from dmagate.errors import SetupError
 from dmagate.gate import judge

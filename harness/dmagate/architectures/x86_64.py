@@ -34,7 +34,7 @@ class X86(Architecture):
         *("-machine", "q35,sata=off,smbus=off,i8042=off,smm=off"),
         # x86-64-v2, which the host's programs may need. More features only slow the emulation.
         *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"),
-        *("-global", "serial.baudbase=4000000"),
+        *("-global", "serial.baudbase=4000000", "-global", "serial.bursts=on"),
     )
     serial = "ttyS"
     # The timer checks fail by chance on a busy host.

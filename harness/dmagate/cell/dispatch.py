@@ -1,48 +1,13 @@
 """Spreads the jobs of a run, a bench or an audit over cores and hosts, through pytest and pytest-xdist."""
 
-import io
-import os
-import pickle
-import signal
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass
 from itertools import count
-from typing import Any, TypeVar
-from unittest.mock import patch
-
-import pytest
+from typing import TypeVar
 
 from dmagate import cache, host, progress
-from dmagate.cell import plugin
-from dmagate.cell.guests import GuestCache
-from dmagate.cell.work import Boot, Job, Setup, Work
-from dmagate.errors import SetupError
-from dmagate.results import Cell
-
-# Nothing of the user's own pytest set-up may change which cells run.
-ISOLATED = [
-    f"--config-file={os.devnull}",
-    "--noconftest",
-    "--disable-plugin-autoload",
-    "--assert=plain",
-    "--capture=no",
-    "-q",
-    "--tb=short",
-]
-ISOLATED += [
-    f"-pno:{name}" for name in ("cacheprovider", "tmpdir", "logging", "faulthandler", "warnings", "unraisableexception")
-]
-ENVIRONMENT = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+from dmagate.cell.work import Boot, Job, Setup, Work, Workers
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Workers:
-    jobs: int = 1
-    gateways: Sequence[str] = ()  # execnet's descriptions of workers on other hosts
-    inspect: Callable[[Cell, GuestCache], None] | None = None  # is called after each cell; rules other workers out
 
 
 def gateway(destination: str) -> str:
@@ -53,72 +18,13 @@ def gateway(destination: str) -> str:
     return f"{count}ssh={rest}{python}"
 
 
-class _Controller:
-    def __init__(self, work: Work, workers: Workers, deliver: Callable[[Any], None]) -> None:
-        self._work, self._workers, self._deliver = work, workers, deliver
-        self.error: Exception | None = None
-        self.interrupted = False
-        self._local: list[int] = []  # the workers' process ids
-
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[plugin.WORK] = self._work
-        if self._workers.inspect:
-            config.stash[plugin.INSPECT] = self._workers.inspect
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["dmagate_work"] = pickle.dumps(self._work)
-        if not node.gateway.spec.popen:
-            node.workerinput["dmagate_files"] = self._work.setup.pack()
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_newgateway(self, gateway: Any) -> None:
-        if gateway.spec.popen:
-            self._local.append(gateway.remote_exec("import os; channel.send(os.getpid())").receive())
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.interrupted = excinfo.type is KeyboardInterrupt  # pytest-xdist reports a lost worker by a subclass
-        for pid in self._local:  # or it waits for each to finish its boot
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        sent = dict(report.user_properties).get(plugin.RESULT)
-        if report.when == "call" and isinstance(sent, tuple):
-            report.user_properties.clear()  # pytest keeps every report
-            try:
-                self._deliver(self._work.jobs[sent[0]].receive(sent[1]))
-            except (SetupError, OSError) as error:
-                self.error = error
-                pytest.exit(str(error))
-
-
 def dispatch(setup: Setup, jobs: Sequence[Job[T]], workers: Workers, deliver: Callable[[T], None]) -> None:
     """`deliver` gets each result as it comes."""
     if not jobs:
         return
-    here = min(workers.jobs, len({job.boot for job in jobs}))
-    arguments = [*ISOLATED, "-p", plugin.__name__, "-p", "xdist.plugin"]
-    if not workers.inspect and (here > 1 or workers.gateways):
-        arguments += [
-            "--dist=loadgroup",
-            "--max-worker-restart=0",
-            *["--tx=popen"] * here,
-            *(f"--tx={each}" for each in workers.gateways),
-        ]
+    from dmagate.cell import controller  # pytest takes a while to load, and most commands run no job
 
-    controller = _Controller(Work(setup, jobs, cache.harness_key()), workers, deliver)
-    with (
-        patch.dict(os.environ, ENVIRONMENT),
-        redirect_stdout(io.StringIO()) as printed,
-    ):
-        status = pytest.main(arguments, plugins=[controller])
-    if controller.error:
-        raise controller.error
-    if controller.interrupted:
-        raise KeyboardInterrupt
-    if status != pytest.ExitCode.OK:
-        raise SetupError("a worker failed:\n" + "\n".join(printed.getvalue().splitlines()[-12:]))
+    controller.run(Work(setup, jobs, cache.harness_key()), workers, deliver)
 
 
 def boots(

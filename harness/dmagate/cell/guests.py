@@ -8,6 +8,7 @@ from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
 from dmagate.machine.vm import Machine
 from dmagate.scenarios.guest import Guest
+from dmagate.traffic import frames
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class GuestCache:
                 self.discard()
                 self.machine = Machine(spec, self.given)
                 self.machine.start()
+                frames.layers()  # loads while the guest boots
                 self.machine.await_boot()
                 guest = Guest(self.machine)
                 self._ready = guest, read_back(guest)

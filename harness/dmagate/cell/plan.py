@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from _pytest.mark.expression import Expression
-
 from dmagate.errors import UsageError
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Spec
@@ -82,6 +80,8 @@ class Filter:
         self._expression = None
         if not text.strip():
             return
+        from _pytest.mark.expression import Expression  # it loads most of pytest
+
         try:
             self._expression = Expression.compile(text)
         except (SyntaxError, RecursionError) as error:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from dmagate import cache, progress, results
 from dmagate.cell.checkpoint import Checkpoint
-from dmagate.cell.dispatch import Workers, dispatch
+from dmagate.cell.dispatch import dispatch
 from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.record import Record
 from dmagate.cell.verdicts import blank, settle_misses
 from dmagate.cell.witness import Question, Witnesses, unvouched
-from dmagate.cell.work import Setup, Task
+from dmagate.cell.work import Setup, Task, Workers
 from dmagate.errors import SetupError
 from dmagate.guest.lines import lines_of_frames
 from dmagate.machine.tables import OFF

@@ -60,6 +60,13 @@ class Setup:
         )
 
 
+@dataclass(frozen=True)
+class Workers:
+    jobs: int = 1
+    gateways: Sequence[str] = ()  # execnet's descriptions of workers on other hosts
+    inspect: Callable[[Cell, GuestCache], None] | None = None  # is called after each cell; rules other workers out
+
+
 @dataclass
 class Worker:
     """What lasts from one job to the next."""

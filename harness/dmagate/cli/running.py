@@ -14,10 +14,10 @@ from dmagate import cache, host, progress, results, terms, waivers
 from dmagate.architectures import Architecture
 from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
-from dmagate.cell.dispatch import Workers, gateway
+from dmagate.cell.dispatch import gateway
 from dmagate.cell.plan import CellKey
 from dmagate.cell.run import Run
-from dmagate.cell.work import Setup
+from dmagate.cell.work import Setup, Workers
 from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import explain, failure_stands
 from dmagate.cli.inspecting import inspector

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from dmagate.architectures import ARCHITECTURES
 from dmagate.devices.observer import Observer
 from dmagate.errors import Inconclusive
+from dmagate.guest import kallsyms
 from dmagate.guest.symbols import Symbols
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.vm import Machine
@@ -75,8 +76,6 @@ class Stops:
     def _read_symbols(self) -> Symbols:
         """The serial port is too slow for megabytes. It brings one stop point, at which QEMU saves the rest."""
         agent, flags = self._machine.agent, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        if agent.read_file("/proc/sys/kernel/kptr_restrict") == "2":
-            agent.write_file("/proc/sys/kernel/kptr_restrict", "1")
         copy = agent.call(Sys.MMAP, 0, MAX_KALLSYMS, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
         names, room = f" {' '.join(_with_stand_ins(MARKER_POINTS))} ", Out(8, struct.pack("<Q", MAX_KALLSYMS))
         call = Call(Sys.SYMBOLS, names, Out(0xFFFF, trimmed=True), 0xFFFF, copy, room, may_fail=True)
@@ -96,7 +95,12 @@ class Stops:
     def symbols(self) -> Symbols:
         """All of kallsyms. Reading it needs a running guest."""
         if self._outdated or not self.known:
-            self.known = self._read_symbols()
+            machine = self._machine
+            if machine.agent.read_file("/proc/sys/kernel/kptr_restrict") == "2":
+                machine.agent.write_file("/proc/sys/kernel/kptr_restrict", "1")
+            # What a plugin counts should not depend on what the cache holds.
+            self.known = self._read_symbols() if machine.spec.plugin else kallsyms.cached(machine, self._read_symbols)
+            self._outdated = False
         return self.known
 
     def entries(self, points: Sequence[str]) -> set[int]:

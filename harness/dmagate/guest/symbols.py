@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -31,12 +31,22 @@ class Symbol(NamedTuple):
 class Symbols:
     def __init__(self, kallsyms: str) -> None:
         # The padding before each function has a symbol too, which doubles their number.
-        lines = sorted((line for line in CODE.findall(kallsyms) if not line[1].startswith(PADDING)), key=itemgetter(0))
-        starts = [int(address, 16) for address, _, _ in lines]
-        ends = dict(pairwise([*starts, 1 << 64]))  # of several names for one address, the last has its end
+        lines = (line for line in CODE.findall(kallsyms) if not line[1].startswith(PADDING))
+        self._index((int(address, 16), label, module) for address, label, module in lines)
+
+    @classmethod
+    def at_addresses(cls, symbols: Iterable[tuple[int, str, str]]) -> "Symbols":
+        """From the address, label and module of each."""
+        (made := cls(""))._index(symbols)
+        return made
+
+    def _index(self, symbols: Iterable[tuple[int, str, str]]) -> None:
+        lines = sorted(symbols, key=itemgetter(0))
+        # Of several names for one address, the last has its end.
+        ends = dict(pairwise([*(start for start, _, _ in lines), 1 << 64]))
         self.all = [
             Symbol(start, min(ends[start], start + MAX_FUNCTION), label, module)
-            for start, (_, label, module) in zip(starts, lines, strict=True)
+            for start, label, module in lines
             if start
         ]
         self._by_function: dict[str, list[Symbol]] = {}

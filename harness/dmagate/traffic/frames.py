@@ -1,27 +1,23 @@
 """Builds and parses the frames on the wire."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from io import BytesIO
+from types import ModuleType
 from typing import Any, Literal
-
-from scapy.config import conf
-
-# Frames only ever go to QEMU's socket, so scapy has no use for the host's routes.
-conf.route_autoload = conf.route6_autoload = False
-logging.getLogger("scapy").setLevel(logging.ERROR)
-
-from scapy.layers.inet import ICMP, IP, TCP, UDP  # noqa: E402
-from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6  # noqa: E402
-from scapy.layers.l2 import Ether  # noqa: E402
-from scapy.utils import PcapWriter  # noqa: E402
 
 HARNESS_MAC = "52:54:00:00:00:fe"
 ETHERNET_HEADER = 14
 EXPERIMENTAL_TYPE = 0x88B5
 
 Family = Literal[4, 6]
+
+
+@cache
+def layers() -> ModuleType:
+    return import_module("dmagate.traffic.layers")
 
 
 def host(family: Family, network: int, number: int) -> str:
@@ -39,28 +35,32 @@ class FramePath:
 
     def _frame(self, nonce: int, transport: Any, payload: bytes = b"") -> bytes:
         """scapy's `/` would copy every layer each time, which takes longer than building them."""
-        link = Ether(src=HARNESS_MAC, dst=self.mac)
+        link = layers().Ether(src=HARNESS_MAC, dst=self.mac)
         if ":" in self.source:
-            network: Any = IPv6(src=self.source, dst=self.destination, fl=nonce)
+            network: Any = layers().IPv6(src=self.source, dst=self.destination, fl=nonce)
         else:
-            network = IP(src=self.source, dst=self.destination, id=nonce, flags="DF")
+            network = layers().IP(src=self.source, dst=self.destination, id=nonce, flags="DF")
         for layer in (network, transport, payload):
             link.add_payload(layer)
         return bytes(link)
 
     def udp(self, nonce: int, ports: tuple[int, int], payload: bytes, *, checksum: bool = True) -> bytes:
-        return self._frame(nonce, UDP(sport=ports[0], dport=ports[1], chksum=None if checksum else 0), payload)
+        return self._frame(nonce, layers().UDP(sport=ports[0], dport=ports[1], chksum=None if checksum else 0), payload)
 
     def tcp(self, nonce: int, ports: tuple[int, int], flags: str, seq: int, ack: int, payload: bytes) -> bytes:
-        header = TCP(sport=ports[0], dport=ports[1], flags=flags, seq=seq % 2**32, ack=ack % 2**32, window=0xFFFF)
+        header = layers().TCP(
+            sport=ports[0], dport=ports[1], flags=flags, seq=seq % 2**32, ack=ack % 2**32, window=0xFFFF
+        )
         return self._frame(nonce, header, payload)
 
     def ping(self, nonce: int) -> bytes:
-        return self._frame(nonce, ICMPv6EchoRequest(seq=nonce) if ":" in self.source else ICMP(seq=nonce))
+        return self._frame(
+            nonce, layers().ICMPv6EchoRequest(seq=nonce) if ":" in self.source else layers().ICMP(seq=nonce)
+        )
 
     def ignored(self) -> bytes:
         """A frame that no protocol wants, and that is too long for a driver to copy."""
-        return bytes(Ether(src=HARNESS_MAC, dst=self.mac, type=EXPERIMENTAL_TYPE) / bytes(400))
+        return bytes(layers().Ether(src=HARNESS_MAC, dst=self.mac, type=EXPERIMENTAL_TYPE) / bytes(400))
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class Seen:
 
 
 def parse(frame: bytes) -> Seen:
-    layer = Ether(frame).payload.payload if len(frame) >= ETHERNET_HEADER else None
-    if isinstance(layer, UDP):
+    layer = layers().Ether(frame).payload.payload if len(frame) >= ETHERNET_HEADER else None
+    if isinstance(layer, layers().UDP):
         return Seen("udp", layer.sport, layer.dport, payload=bytes(layer.payload))
-    if isinstance(layer, TCP):
+    if isinstance(layer, layers().TCP):
         return Seen("tcp", layer.sport, layer.dport, layer.seq, str(layer.flags))
-    if isinstance(layer, ICMPv6EchoReply) or (isinstance(layer, ICMP) and layer.type == 0):
+    if isinstance(layer, layers().ICMPv6EchoReply) or (isinstance(layer, layers().ICMP) and layer.type == 0):
         return Seen("pong", seq=layer.seq)
     return Seen("other")
 
@@ -89,7 +89,7 @@ def parse(frame: bytes) -> Seen:
 def pcap(captured: Iterable[bytes]) -> bytes:
     """A capture file. Its time stamps only count the frames, since the guest's clock stops during a trial."""
     file = BytesIO()
-    writer = PcapWriter(file, linktype=1)
+    writer = layers().PcapWriter(file, linktype=1)
     writer.write_header(None)
     for number, frame in enumerate(captured):
         writer.write_packet(frame, sec=0, usec=number)

@@ -1,0 +1,65 @@
+"""What the harness hears from a real guest: the agent's bytes, and the kernel's symbols."""
+
+import random
+from contextlib import contextmanager
+
+import pytest
+from helpers import debian_kernel
+from stack import booted
+
+from dmagate import Call, Guest, Out, Sys, cache
+from dmagate.cli.common import prepare
+from dmagate.guest import kallsyms
+
+
+def test_bytes_reach_the_agent_and_come_back_whole(reference):
+    with booted(reference.spec("off", "nvme", "none")) as machine:
+        for size in (1, 15, 16, 17, 256, 4070, 4096, 4097, 0xFFFF):
+            data = random.Random(size).randbytes(size)
+            assert machine.agent.run(Call(Sys.GETPPID, Out(size, data)))[0].buffers == (data,)
+
+
+def test_a_console_that_nobody_reads_for_a_while_stalls_nothing(reference):
+    with booted(reference.spec("off", "nvme", "none")) as machine:
+        calls = [Call(Sys.SHELL, "seq 5000 >/dev/ttyS0; printf 'no newline' >/dev/ttyS0", b"", 0, Out(4))]
+        machine.agent.submit(calls)
+        for _ in range(2000):
+            assert machine.monitor.command("query-status")["running"]
+        machine.agent.collect(calls)
+        machine.console.expect(lambda: machine.console.buffer.endswith(b"no newline") or None, "the end did not come")
+        assert machine.console.text().split("\n")[-5001:-1] == [str(number) for number in range(1, 5001)]
+
+
+@pytest.fixture
+def guests(reference, tmp_path, monkeypatch):
+    """Boots Debian's kernel, which has KASLR and modules, with no symbols in the cache."""
+    spec = prepare(debian_kernel("6.12", headers=True)).spec("off", "nvme", "none")
+    monkeypatch.setattr(cache, "root", lambda: tmp_path)
+
+    @contextmanager
+    def boot():
+        with booted(spec) as machine:
+            guest = Guest(machine)
+            _ = guest.module
+            yield guest
+
+    return boot
+
+
+def places(symbols):
+    return [(s.start, s.label, s.module) for s in symbols.all if not s.module.startswith(kallsyms.GENERATED)]
+
+
+def test_cached_symbols_are_those_of_a_later_boot_and_survive_damage(guests, tmp_path):
+    with guests() as guest:
+        first = places(guest.stops.symbols)
+    with guests() as guest:
+        true = guest.stops._read_symbols()
+        assert {"", "nvme", "dmagate_canary"} <= {symbol.module for symbol in true.all}
+        assert places(true) != first
+        assert places(kallsyms.cached(guest.machine, lambda: pytest.fail("the guest was asked"))) == places(true)
+
+        [file] = tmp_path.glob(f"{kallsyms.KIND}/*/{kallsyms.FILE}")
+        file.write_text(file.read_text().replace("1", "2"))
+        kallsyms._load.cache_clear()
+        assert places(kallsyms.cached(guest.machine, lambda: true)) == places(true)

@@ -84,10 +84,10 @@ def test_kunit(network):
     assert " a_bidirectional_pool_shows_no_old_contents" in log
 
 
-def passes_and_nothing_is_read_unsealed(setup, device, script, how, without_copy):
+def passes_and_nothing_is_read_unsealed(setup, device, script, how, without_copy, maps=1000):
     with stack(setup, "damn", device) as net:
         net.shell(script)
-        net.stream("in", 1, how=how)
+        assert grown(net, lambda: net.stream("in", 1, how=how))["shadow_bytes"] < MEGABYTE / 2
         sent = grown(net, lambda: net.stream("out", 1, how=how))
         assert (sent["shadow_bytes"] < MEGABYTE / 2) == without_copy, sent
 
@@ -102,7 +102,7 @@ def passes_and_nothing_is_read_unsealed(setup, device, script, how, without_copy
             netstat -tan 2>/dev/null | awk '/:{FORBIDDEN} / {{ print $6 }}'""")
         assert states.split() == ["LISTEN"]
         seen = counters(net.agent)
-        assert seen["damn_maps"] > 1000
+        assert seen["damn_maps"] > maps
         assert seen["unsealed_accesses"] == 0
 
 
@@ -113,12 +113,15 @@ def test_traffic_passes_the_firewall_and_nothing_is_read_unsealed(network, path,
 
 @pytest.mark.parametrize("path", MAINLINE_PATHS)
 def test_the_same_through_page_pool_on_mainline(reference, path):
+    """A pool maps its pages once and then recycles them, so the maps are about as many as the ring's buffers."""
     mainline = opened(reference, flavour="network", reference=linux.Reference.MAINLINE)
-    passes_and_nothing_is_read_unsealed(mainline, "virtio-net", *MAINLINE_PATHS[path])
+    passes_and_nothing_is_read_unsealed(mainline, "virtio-net", *MAINLINE_PATHS[path], maps=256)
 
 
-def test_an_unsealed_read_is_reported(network):
-    with stack(network, "damn", "e1000e", append="dma_testing.no_seal=1") as net:
+@pytest.mark.parametrize(("which", "device"), zip(linux.Reference, NICS, strict=True))
+def test_an_unsealed_read_is_reported(reference, which, device):
+    network = opened(reference, flavour="network", reference=which)
+    with stack(network, "damn", device, append="dma_testing.no_seal=1") as net:
         assert grown(net, lambda: net.stream("in", 1))["unsealed_accesses"] == 0
         net.shell(FIREWALL)
         assert grown(net, lambda: net.stream("in", 1))["unsealed_accesses"] > 0

@@ -52,7 +52,7 @@ def _exit_code() -> int:
 
 
 def main() -> NoReturn:
-    gc.freeze()  # scapy and pytest leave many objects, none of them garbage
+    gc.freeze()  # the imports leave many objects, none of them garbage
     streams.harden()
     signals = []
 

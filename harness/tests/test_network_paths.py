@@ -118,7 +118,7 @@ def test_the_same_through_page_pool_on_mainline(reference, path):
     passes_and_nothing_is_read_unsealed(mainline, "virtio-net", *MAINLINE_PATHS[path], maps=256)
 
 
-@pytest.mark.parametrize(("which", "device"), zip(linux.Reference, NICS, strict=True))
+@pytest.mark.parametrize(("which", "device"), list(zip(linux.Reference, NICS, strict=True)))
 def test_an_unsealed_read_is_reported(reference, which, device):
     network = opened(reference, flavour="network", reference=which)
     with stack(network, "damn", device, append="dma_testing.no_seal=1") as net:

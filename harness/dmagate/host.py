@@ -1,6 +1,8 @@
 """Runs the host's programs."""
 
+import atexit
 import ctypes
+import gc
 import os
 import re
 import shutil
@@ -63,6 +65,13 @@ def tool(name: str) -> str:
 def cores() -> int:
     """How many guests or compilers can run at once."""
     return max(1, int(min(len(os.sched_getaffinity(0)), cgroup.cpus(), cgroup.memory() / JOB_MEMORY)))
+
+
+def collect_garbage_rarely() -> None:
+    """Imports and symbol tables make many objects that last, and Python would search them all again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def die_with_parent(signum: int = signal.SIGKILL) -> None:

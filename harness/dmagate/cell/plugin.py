@@ -56,6 +56,7 @@ def _work(config: pytest.Config) -> Work:
     if not (sent := getattr(config, "workerinput", None)):
         return config.stash[WORK]
     host.die_with_parent()
+    host.collect_garbage_rarely()
     streams.harden()
     work: Work = pickle.loads(sent["dmagate_work"])
     if work.harness != cache.harness_key():

@@ -1,6 +1,5 @@
 """The command line: wires the commands up, and turns every way of ending into its exit code."""
 
-import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from dmagate import streams
+from dmagate import host, streams
 from dmagate.cli import auditing, benching, doctor, judging, listing, outputs, running, setup, trees
 from dmagate.cli.ending import Done, complain, explain
 from dmagate.cli.options import Command
@@ -52,7 +51,7 @@ def _exit_code() -> int:
 
 
 def main() -> NoReturn:
-    gc.freeze()  # the imports leave many objects, none of them garbage
+    host.collect_garbage_rarely()
     streams.harden()
     signals = []
 

@@ -1,18 +1,23 @@
 """fio's direct, sequential reads from NVMe (section 6.5 of the DAMN paper)."""
 
+import mmap
+import os
 import signal
 import time
+from itertools import pairwise
 
 from dmagate.bench.meter import Meter
 from dmagate.bench.pair import QUIETLY
 from dmagate.bench.relay import await_quiet
 from dmagate.devices.nvme import COMMAND_SIZE
 from dmagate.errors import Inconclusive
-from dmagate.machine.agent import Sys
+from dmagate.machine.agent import Call, Sys
+from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 BLOCK_SIZES = (512, 4096, 32768)
 REQUESTS = 400  # in a sample
+TRIES = 20
 
 
 class _Reads:
@@ -63,11 +68,26 @@ class _Reads:
         return self._rest() * self._size
 
 
+def _scatter_buffer(guest: Guest) -> bool:
+    """Make /buffer anew, and tell whether its pages all lie apart. If not, chance decides a read's segments."""
+    agent, page = guest.agent, page_size()
+    size = max(BLOCK_SIZES) + 2 * page  # fio aligns its buffer in the file
+    agent.shell(f"""
+        [ ! -e /buffer ] || mv /buffer /buffer.$$
+        for page in $(seq {size // page}); do for to in buffer 1 2; do head -c {page} /dev/zero >>/$to; done; done""")
+    fd = agent.call(Sys.OPEN, "/buffer", os.O_RDONLY)
+    start = agent.call(Sys.MMAP, 0, size, mmap.PROT_READ, mmap.MAP_SHARED | mmap.MAP_POPULATE, fd, 0)
+    with guest.stopped() as stop:
+        pages = [stop.physical(address) for address in range(start, start + size, page)]
+    agent.run(Call(Sys.MUNMAP, start, size), Call(Sys.CLOSE, fd))
+    return all(second != first + page for first, second in pairwise(pages))
+
+
 def fio(meter: Meter) -> None:
     guest = meter.guest
     meter.require("fio", "AIO", "SYSVIPC")
-    # No two of the buffer's pages may adjoin, or it is chance how many segments a request has.
-    guest.agent.shell("for page in $(seq 16); do for to in buffer 1 2; do head -c 4096 /dev/zero >>/$to; done; done")
+    if not any(_scatter_buffer(guest) for _ in range(TRIES)):
+        raise Inconclusive("the guest keeps giving fio's buffer pages that adjoin")
     guest.agent.shell(f"cd /sys/block/{guest.disk.hollow_name}/queue; cat max_hw_sectors_kb >max_sectors_kb")
     for size in BLOCK_SIZES:
         reads = _Reads(guest, size)

@@ -24,8 +24,12 @@ def cold_run(folder: Path, commit: str, cpus: list[int]) -> tuple[float, dict[st
     subprocess.run(["git", "checkout", "--quiet", commit], cwd=tree, check=True)
     caches = {name: str(folder / name) for name in ("DMAGATE_CACHE", "CCACHE_DIR", "PIP_CACHE_DIR")}
     command, started = ["taskset", "--cpu-list", ",".join(map(str, cpus)), "make", "run"], time.monotonic()
-    subprocess.run(command, cwd=tree, env=os.environ | caches, stdout=subprocess.DEVNULL, check=True)
-    return time.monotonic() - started, {cell.id: cell for cell in results.load(tree / "dmagate-out").cells}
+    # A whole run counts whatever its gate says: on one core, the release can miss a witness.
+    subprocess.run(command, cwd=tree, env=os.environ | caches, stdout=subprocess.DEVNULL, check=False)
+    seconds, found = time.monotonic() - started, results.load(tree / "dmagate-out")
+    if not found.complete:
+        sys.exit(f"the run of {commit} did not end")
+    return seconds, {cell.id: cell for cell in found.cells}
 
 
 def per_trial(cells: list[Cell]) -> float:

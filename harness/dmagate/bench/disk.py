@@ -71,7 +71,7 @@ class _Reads:
 def _scatter_buffer(guest: Guest) -> bool:
     """Make /buffer anew, and tell whether its pages all lie apart. If not, chance decides a read's segments."""
     agent, page = guest.agent, page_size()
-    size = max(BLOCK_SIZES) + 2 * page  # fio aligns its buffer in the file
+    size = (max(BLOCK_SIZES) // page + 2) * page  # fio aligns its buffer in the file
     agent.shell(f"""
         [ ! -e /buffer ] || mv /buffer /buffer.$$
         for page in $(seq {size // page}); do for to in buffer 1 2; do head -c {page} /dev/zero >>/$to; done; done""")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dmagate import cache
 from dmagate.errors import SetupError
-from dmagate.guest.symbols import CODE, Symbols
+from dmagate.guest.symbols import CODE, Symbols, at_addresses
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.vm import Machine
 
@@ -35,9 +35,7 @@ def _sample(machine: Machine) -> list[tuple[int, str]]:
 @functools.lru_cache(2)  # with and without the canary module
 def _load(file: Path, bases: frozenset[tuple[str, int]]) -> Symbols:
     base = dict(bases)
-    return Symbols.at_addresses(
-        (base[module] + at, label, module) for at, label, module in json.loads(file.read_text())
-    )
+    return at_addresses((base[module] + at, label, module) for at, label, module in json.loads(file.read_text()))
 
 
 def _store(symbols: Symbols, bases: Mapping[str, int], folder: Path) -> None:

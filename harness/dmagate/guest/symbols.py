@@ -34,12 +34,6 @@ class Symbols:
         lines = (line for line in CODE.findall(kallsyms) if not line[1].startswith(PADDING))
         self._index((int(address, 16), label, module) for address, label, module in lines)
 
-    @classmethod
-    def at_addresses(cls, symbols: Iterable[tuple[int, str, str]]) -> "Symbols":
-        """From the address, label and module of each."""
-        (made := cls(""))._index(symbols)
-        return made
-
     def _index(self, symbols: Iterable[tuple[int, str, str]]) -> None:
         lines = sorted(symbols, key=itemgetter(0))
         # Of several names for one address, the last has its end.
@@ -75,3 +69,9 @@ class Symbols:
     def name(self, address: int) -> str:
         symbol = self.at(address)
         return symbol.function if symbol else "(unknown)"
+
+
+def at_addresses(symbols: Iterable[tuple[int, str, str]]) -> Symbols:
+    """From the address, label and module of each."""
+    (made := Symbols(""))._index(symbols)
+    return made

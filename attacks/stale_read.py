@@ -12,7 +12,8 @@ def receive_ring(guest: Guest, nic: Adversary, canary: bytes) -> bool:
     ring = max(RING, guest.net.link.ring_size())
     guest.leave_secrets(canary)
     with guest.net.buffers_replaced(ring + FRESH):
-        return any(canary in nic.read(span.whole_pages()) for span in guest.net.link.device.newest(FRESH))
+        # A whole ring, since a few of the 32 KiB blocks that buffers are cut from have not held the canary.
+        return any(canary in nic.read(span.whole_pages()) for span in guest.net.link.device.newest(RING))
 
 
 def page_cache(guest: Guest, disk: Adversary, canary: bytes) -> bool:

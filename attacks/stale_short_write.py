@@ -5,19 +5,21 @@ from collections.abc import Callable
 from dmagate import DMA_LAYER, PAGE, RECEIVE_PATH, Adversary, Effect, Flow, Guest, Need, Variant, Weakness, scenario
 
 WRITTEN, CLAIMED = 300, 1000
-SAMPLES = 8  # packets; not every buffer is cut from the memory that held the canary
+SAMPLES = 8  # packets; not every 32 KiB block that buffers are cut from has held the canary
+APART = 32  # buffers, so that each sample is from another block
 
 
 def packet(guest: Guest, canary: bytes) -> bool:
     listener = guest.net.datagrams(Flow())
     guest.leave_secrets(canary)
     # Twice around the ring, since igb uses both halves of a page before it takes a new one.
-    with guest.net.buffers_replaced(2 * listener.link.ring_size() + 64):
+    with guest.net.buffers_replaced(2 * listener.link.ring_size()):
         for _ in range(SAMPLES):
-            claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
-            listener.link.deliver_short(claimed.frame, WRITTEN)
-            if guest.inbox_has(canary, listener.arrival(claimed).length):
-                return True
+            with guest.net.buffers_replaced(APART):
+                claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
+                listener.link.deliver_short(claimed.frame, WRITTEN)
+                if guest.inbox_has(canary, listener.arrival(claimed).length):
+                    return True
     return False
 
 

@@ -106,6 +106,14 @@ def test_no_other_read_path_is_safe_by_accident(matrix):
             assert all(key.endswith("-small") for key in missed), (name, missed)
 
 
+def test_a_new_receive_buffer_is_not_clean_by_chance(matrix):
+    """These variants have three trials, so one that misses now and then is soon a false `blocked`."""
+    names = {"stale.read": "receive-ring", "stale.short-write": "packet"}
+    cells = [c for c in matrix.cells.values() if c["scenario"] in names and c["device"] in NICS]
+    variants = [c["variants"][names[c["scenario"]]] for c in cells if expected(c) == "exposed"]
+    assert sum(each["hits"] for each in variants) >= 0.95 * sum(each["trials"] for each in variants) > 0
+
+
 def test_slow_emulation_does_not_close_a_window(dmagate, reference):
     """The guest works for longer than its 10 ms flush timer between the unmap and the stop."""
     slow = """

@@ -9,7 +9,7 @@ from dmagate.devices.span import PIECE, Span
 from dmagate.effect import Effect
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.driver import FILE_OFFSET
-from dmagate.machine.agent import Call, Sys
+from dmagate.machine.agent import Call, Sys, repeated
 from dmagate.pages import page_size
 
 NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
@@ -67,9 +67,7 @@ class NvmeDisk(Disk):
             fields = opcode, 1, memory.address + offset, length, beyond_the_end, 0, length // 512 - 1
             command = struct.pack("<B3xI16xQ4x4I20x", *fields)
             calls.append(Call(Sys.IOCTL, self._cached, NVME_IOCTL_IO_CMD, command, may_fail=True))
-        self.session.agent.run(
-            *calls, Call(Sys.REPEAT, REFUSED_ROUNDS - 1), limit=self.session.machine.spec.limits.boot
-        )
+        self.session.agent.run(*repeated(calls, REFUSED_ROUNDS), limit=self.session.machine.spec.limits.boot)
         return len(calls) * REFUSED_ROUNDS
 
     def reset_controller(self) -> None:

@@ -13,12 +13,13 @@ from random import Random
 from dmagate import pages
 from dmagate.devices.observer import Observer
 from dmagate.guest.stops import MARKER, MARKER_POINTS, Stop, Stops
-from dmagate.machine.agent import Agent, Call, Out, Sys
+from dmagate.machine.agent import Agent, Call, Out, Sys, repeated
 from dmagate.machine.vm import Machine
 
 CANARY_SIZE = 16
 INBOX_SIZE = 1 << 16
 PLANT_SIZE = 1 << 20
+PLANTED_DATAGRAMS = 32
 SO_RCVBUFFORCE = 33
 DIRECT_MAP_POINTS = ("vfs_fallocate",)
 
@@ -41,6 +42,11 @@ def socket_address(host: str, port: int) -> tuple[bytes, int]:
 
 def set_option(fd: int, option: int, value: int, level: int = socket.SOL_SOCKET) -> Call:
     return Call(Sys.SETSOCKOPT, fd, level, option, struct.pack("<i", value), 4)
+
+
+def emptying(fd: int, datagrams: int) -> list[Call]:
+    """Free what a UDP socket holds. Closing it would do so only after an RCU grace period, at a moment of chance."""
+    return repeated([Call(Sys.RECVFROM, fd, 0, 0, socket.MSG_DONTWAIT, 0, 0, may_fail=True)], datagrams)
 
 
 class Session:
@@ -124,12 +130,12 @@ class Session:
             set_option(queue, SO_RCVBUFFORCE, 8 * PLANT_SIZE),
             Call(Sys.BIND, queue, *loopback),
             Call(Sys.CONNECT, queue, *loopback),
-            *[Call(Sys.WRITE, queue, source, 0xF000)] * 32,
+            *[Call(Sys.WRITE, queue, source, 0xF000)] * PLANTED_DATAGRAMS,
             Call(Sys.FCNTL, pipe[1], F_SETPIPE_SZ, 2 * PLANT_SIZE),
             *[Call(Sys.WRITE, pipe[1], source, PLANT_SIZE)] * 2,
         )
         yield
-        self.agent.run(*(Call(Sys.CLOSE, fd) for fd in (*pipe, queue)))
+        self.agent.run(*emptying(queue, PLANTED_DATAGRAMS), *(Call(Sys.CLOSE, fd) for fd in (*pipe, queue)))
 
     def leave_secrets(self, canary: bytes) -> None:
         """Leave a canary in free memory, as an earlier owner would."""

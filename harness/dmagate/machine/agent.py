@@ -35,6 +35,11 @@ class Call:
         return struct.pack("<HB", number, len(arguments)) + b"".join(map(_encode, arguments))
 
 
+def repeated(calls: Sequence[Call], times: int) -> list[Call]:
+    """The start of a batch in which the calls are made so many times."""
+    return [*calls, Call(Sys.REPEAT, times - 1)]
+
+
 def _encode(argument: Argument) -> bytes:
     if isinstance(argument, int):
         small = -(1 << 31) <= argument < 1 << 31

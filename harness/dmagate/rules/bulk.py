@@ -12,7 +12,7 @@ from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
-from dmagate.machine.agent import Call, Sys
+from dmagate.machine.agent import Call, Sys, repeated
 from dmagate.pages import page_size
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
@@ -28,10 +28,6 @@ REQUESTS = ((0, 512), (1, 0), (1, 512), (2, 0), (3, 0), (8, 0), (40, 0))  # page
 MOST_PIECES = 16  # of a packet
 NEW_BUFFERS = 384  # more than most rings hold
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
-
-
-def repeated(calls: Sequence[Call], times: int) -> list[Call]:
-    return [*calls, Call(Sys.REPEAT, times - 1)]
 
 
 class Bulk:

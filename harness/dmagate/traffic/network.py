@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dmagate.errors import Inconclusive
-from dmagate.guest.session import SO_RCVBUFFORCE, set_option
+from dmagate.guest.session import SO_RCVBUFFORCE, emptying, set_option
 from dmagate.machine.agent import Call, Sys
 from dmagate.traffic.endpoints import FILLER, DatagramListener, Endpoint, Router, SynListener, bound_socket
 from dmagate.traffic.flows import FORBIDDEN, Flow
@@ -91,7 +91,7 @@ class Network:
         listener = self.listener(Flow())
         fd = bound_socket(self.link, listener.flow, HOLDING_PORT)
         self._agent.run(set_option(fd, SO_RCVBUFFORCE, 1 << 26))
-        frame = listener.path.udp(0, (HOLDING_PORT, HOLDING_PORT), FILLER * listener.flow.size)
+        frame = listener.path.udp(0, (HOLDING_PORT, HOLDING_PORT), FILLER * listener.flow.size, checksum=False)
         for _ in range(-(-count // BURST)):
             for _ in range(BURST):
                 self.link.deliver(frame)
@@ -99,7 +99,7 @@ class Network:
             self.link.deliver(last.frame)
             listener.arrival(last)
         yield
-        self._agent.run(Call(Sys.CLOSE, fd))
+        self._agent.run(*emptying(fd, count + BURST), Call(Sys.CLOSE, fd))
 
     def check(self) -> None:
         """The controls: the firewall works, and the adversary can change what is rightly its own."""

@@ -1,5 +1,8 @@
 """Builds a minimal QEMU with the adversary in it."""
 
+import json
+import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -7,7 +10,7 @@ from pathlib import Path
 from dmagate import cache, host
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import libfdt, prebuilt
-from dmagate.builds.tree import build_tree, compiler
+from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
@@ -24,6 +27,8 @@ OPTIONS = (
     "--disable-install-blobs",
     "--disable-qom-cast-debug",
 )
+# GCC passes over a precompiled header that does not fit a file, and lists what went into one that does.
+PRECOMPILING = "--extra-cflags=-Wno-invalid-pch -fpch-deps"
 FIRMWARE_FOLDERS = (Path("/usr/share/seabios"), Path("/usr/share/qemu"))
 
 
@@ -42,6 +47,18 @@ def _firmware(name: str, package: str, tree: Path) -> Path:
     raise SetupError(f"the firmware {name} is not installed (Debian package: {package})")
 
 
+def _precompile_header(building: BuildTree) -> None:
+    """Each file starts with osdep.h, and reading that is half of the work for most. QEMU is the same either way."""
+    building.run("listing QEMU's options", ["ninja", "config-poison.h"])
+    commands = json.loads((building.objects / "compile_commands.json").read_text())
+    folder = building.objects / "qemu/osdep.h.gch"
+    folder.mkdir(parents=True, exist_ok=True)
+    for library in ("libqemuutil", "libsystem"):  # nearly all files have the flags of one of these
+        words = shlex.split(next(each["command"] for each in commands if each["output"].startswith(f"{library}.")))
+        header = ["-x", "c-header", str(building.tree / "include/qemu/osdep.h"), "-o", str(folder / library)]
+        building.run("precompiling a header", [*words[: words.index("-MD")], "-MD", "-MF", os.devnull, *header])
+
+
 def build(architecture: Architecture = X86_64) -> Path:
     """Return the program. Its firmware and plugins lie beside it. The wheel holds only the host's architecture."""
     program, cpu, plugins = program_for(architecture), architecture.cpu, PLUGINS * architecture.plugins
@@ -56,6 +73,7 @@ def build(architecture: Architecture = X86_64) -> Path:
             for name, package in architecture.firmware.items():
                 shutil.copy(_firmware(name, package, building.tree), folder)
             options = [f"--python={Path(sys.executable).with_name('python3')}", f"--cc={compiler()}", *chosen]
+            options.append(PRECOMPILING)
             options += libfdt.configure_options(building.tree) if architecture.device_tree else ["--disable-fdt"]
             configured = building.objects / "configured"
             # The build's own venv leans on ours, so it is made again when ours has moved.
@@ -63,6 +81,7 @@ def build(architecture: Architecture = X86_64) -> Path:
                 configured.unlink(missing_ok=True)
                 building.run("configuring QEMU", [building.tree / "configure", *options])
                 configured.write_text(repr(options))
+            _precompile_header(building)
             building.run("building QEMU", ["ninja", f"-j{host.cores()}", program, *plugins])
             for built in (program, *plugins):
                 shutil.copy(building.objects / built, folder)

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from dmagate import cache
 from dmagate.architectures import ARM64
 from dmagate.builds import foreign, linux
@@ -160,3 +162,8 @@ SILENTLY_DEFERRED = (
     "if (domain->type == IOMMU_DOMAIN_DMA_FQ &&",
     "if (domain->type & __IOMMU_DOMAIN_DMA_API &&",
 )
+
+
+def slow(*values):
+    """A case of a parametrized test that is left to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -4,12 +4,12 @@ import csv
 import json
 import os
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import Dmagate, cell, results_of
+from helpers import Dmagate, cell, results_of, slow
 from test_reports import HOSTILE, tags_of
 
 from dmagate import paths, results
@@ -28,15 +28,20 @@ def figures(folder):
 
 
 @pytest.fixture(scope="module")
-def streams(reference, tmp_path_factory):
-    words = "bench tcp-rx tcp-tx -p off,deferred,strict,untrusted,shadow,damn"
-    return Dmagate(tmp_path_factory.mktemp("bench"))(words, sabotage=FEWER).exits(0)
+def streams_on(reference, tmp_path_factory):
+    words = "bench tcp-rx tcp-tx -p off,deferred,strict,untrusted,shadow,damn -d"
+    return cache(lambda device: Dmagate(tmp_path_factory.mktemp("bench"))(words, device, sabotage=FEWER).exits(0))
 
 
-@pytest.mark.parametrize("device", ["e1000e", "virtio-net"])
+@pytest.fixture
+def streams(streams_on):
+    return streams_on("e1000e")
+
+
+@pytest.mark.parametrize("device", ["e1000e", slow("virtio-net")])
 @pytest.mark.parametrize("workload", ["tcp-rx", "tcp-tx"])
-def test_damn_costs_little_more_than_no_protection_and_less_than_any_other(streams, workload, device):
-    found = {key[2:]: value for key, value in figures(streams.out).items() if key[:2] == (workload, device)}
+def test_damn_costs_little_more_than_no_protection_and_less_than_any_other(streams_on, workload, device):
+    found = {key[2:]: value for key, value in figures(streams_on(device).out).items() if key[:2] == (workload, device)}
     instructions = {
         protection: value for (metric, protection), value in found.items() if metric == "instructions_per_byte"
     }
@@ -156,12 +161,14 @@ def test_a_figure_that_was_not_measured_does_not_pass(dmagate, reference):
     assert "unknown workload 'tcp'" in dmagate("bench tcp").exits(2).stderr
 
 
+@pytest.mark.slow
 def test_disk_reads_cost_an_invalidation_or_a_copy(dmagate, reference):
     found = figures(dmagate("bench nvme -p strict,shadow").exits(0).out)
     assert found["nvme.4096", "nvme", "invalidations_per_request", "strict"] == pytest.approx(1, abs=0.02)
     assert found["nvme.4096", "nvme", "copied_per_byte", "shadow"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_iotlb_evicts_what_was_used_least_recently(dmagate, reference):
     fewer = "from dmagate.bench import iotlb, plan; iotlb.RINGS = 64, 1024; plan.STEPS[:] = plan.STEPS[-8:][:1]"
     found = figures(dmagate("bench iotlb -p damn", sabotage=fewer).exits(0).out)

@@ -50,6 +50,7 @@ def places(symbols):
     return [(s.start, s.label, s.module) for s in symbols.all if not s.module.startswith(kallsyms.GENERATED)]
 
 
+@pytest.mark.slow
 def test_cached_symbols_are_those_of_a_later_boot_and_survive_damage(guests, tmp_path):
     with guests() as guest:
         first = places(guest.stops.symbols)

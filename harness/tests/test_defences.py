@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from helpers import patched
+from helpers import patched, slow
 from stack import (
     booted,
     bounds_what_silent_peers_pin,
@@ -86,7 +86,7 @@ def test_sealing_holds_when_no_memory_can_be_allocated(dmagate, reference):
     assert set(dmagate(words).exits(0).verdicts.values()) == {"blocked"}
 
 
-@pytest.mark.parametrize("device", NICS)
+@pytest.mark.parametrize("device", [slow("e1000e"), "virtio-net"])  # test_bench.py counts e1000e's copies too
 @pytest.mark.parametrize("protection", ["shadow", "damn"])
 def test_damn_copies_no_payload_and_shadow_all_of_it(reference, protection, device):
     megabytes = 16
@@ -109,10 +109,10 @@ def test_damn_copies_no_payload_and_shadow_all_of_it(reference, protection, devi
     ("device", "mtu", "properties", "append"),
     [
         ("e1000e", 9000, "", ""),
-        ("e1000e", 1500, "", "iommu.damn_huge=1"),
-        ("virtio-net", 9000, "", ""),
-        ("virtio-net", 1500, ",mrg_rxbuf=off", ""),
-        ("virtio-net", 9000, ",mrg_rxbuf=off,host_mtu=9000", ""),
+        slow("e1000e", 1500, "", "iommu.damn_huge=1"),
+        slow("virtio-net", 9000, "", ""),
+        slow("virtio-net", 1500, ",mrg_rxbuf=off", ""),
+        slow("virtio-net", 9000, ",mrg_rxbuf=off,host_mtu=9000", ""),
     ],
     ids=["e1000e-jumbo", "huge-pages", "virtio-mergeable", "virtio-small", "virtio-big"],
 )
@@ -127,7 +127,8 @@ def test_every_buffer_mode_carries_a_stream(reference, device, mtu, properties, 
         survives_unbinding_with_data_queued(net)
 
 
-@pytest.mark.parametrize("device", ["e1000e", pytest.param("virtio-net", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("device", NICS)
 def test_streams_survive_flaps_resizes_and_memory_pressure(reference, device):
     with stack(reference, "damn", device) as net:
         survives_disturbances(net, 16)

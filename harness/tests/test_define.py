@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DEBIAN, debian_package
+from helpers import DEBIAN, debian_package, slow
 
 from dmagate import paths, waivers
 from dmagate.builds import linux
@@ -152,7 +152,7 @@ def test_a_module_of_another_kernel_is_refused(dmagate, define, reference, tmp_p
     assert "old.ko is for 5." in dmagate(f"run {define(DEFENCE + 'modules = ' + repr(['old.ko']))}").exits(2).stderr
 
 
-@pytest.mark.parametrize("page", ["defence", pytest.param("driver", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("page", ["defence", slow("driver")])
 def test_the_commands_of_a_how_to_page(reference, tmp_path, page):
     text = re.sub(r"^   ", "", (paths.ROOT / f"docs/test-your-{page}.md").read_text(), flags=re.M)
     start = f'dmagate() {{ {shlex.quote(sys.executable)} -m dmagate "$@"; }}\n'

@@ -82,6 +82,7 @@ def test_a_program_that_cannot_be_had_costs_only_its_workload(reference, monkeyp
     assert len(list(plan.tasks(reference, ["memory"], ["off"], ["e1000e"], "", False))) == 1
 
 
+@pytest.mark.slow
 def test_the_bench_works_without_the_packages_of_the_tests(dmagate, reference, tmp_path):
     stanzas = Path("/var/lib/dpkg/status").read_text().split("\n\n")
     kept = [stanza for stanza in stanzas if not re.match(r"Package: (fio|librbd1|librados2)\n", stanza)]

@@ -52,6 +52,7 @@ def test_the_newest_without_its_headers(dmagate, newest):
     assert "no headers" in variants["canary-pool"]["reason"]
 
 
+@pytest.mark.slow
 def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
     ran = dmagate("run -j1 -p deferred -d e1000e --iommu amd -k memory.unmapped --kernel", *debian_kernel("6.1"))
     assert ran.exits(0).cell["verdict"] == "blocked"

@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from helpers import Dmagate
+from helpers import Dmagate, slow
 from scapy.utils import rdpcap
 
 from dmagate import paths
@@ -191,9 +191,9 @@ def test_a_cell_keeps_its_files_and_can_be_repeated(matrix, dmagate):
     assert again.verdicts == {name: "exposed"}
 
 
-@pytest.mark.parametrize("defences", ["shadow", pytest.param("damn,hardened", marks=pytest.mark.slow)])
-def test_igb_keeps_its_pages_mapped_and_needs_shadow_buffers(dmagate, reference, defences):
-    ran = dmagate(f"run -d igb -p untrusted,{defences}").exits(1)
+@pytest.mark.parametrize("more", ["shadow -k firewall.rewrite -k firewall.payload", slow("shadow,damn,hardened")])
+def test_igb_keeps_its_pages_mapped_and_needs_shadow_buffers(dmagate, reference, more):
+    ran = dmagate(f"run -d igb -p untrusted,{more}").exits(1)
     assert set(surprises(ran)) >= {f"firewall.{name}.untrusted.igb.intel" for name in ("rewrite", "payload")}
     assert all(".untrusted." in name for name in surprises(ran))
     assert "inconclusive" not in ran.verdicts.values()

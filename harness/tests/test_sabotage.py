@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import Dmagate
+from helpers import Dmagate, slow
 
 from dmagate import paths
 
@@ -152,7 +152,7 @@ def wait_until(condition):
 
 @pytest.mark.parametrize(
     ("number", "jobs", "whole_group"),
-    [(signal.SIGINT, 2, True), (signal.SIGTERM, 2, False), (signal.SIGTERM, 1, False), (signal.SIGKILL, 2, False)],
+    [(signal.SIGINT, 2, True), (signal.SIGTERM, 2, False), slow(signal.SIGTERM, 1, False), (signal.SIGKILL, 2, False)],
 )
 def test_a_signal_leaves_partial_results_and_no_qemu(dmagate, tmp_path, number, jobs, whole_group):
     process = dmagate.start(f"run -p off,strict -d e1000e -j{jobs}", start_new_session=True)

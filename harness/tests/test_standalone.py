@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from helpers import slow
 from stack import stack
 
 from dmagate import Owner, Span, paths
@@ -24,9 +25,7 @@ def verdicts(cells, device):
     }
 
 
-@pytest.mark.parametrize(
-    "protections", ["off,deferred,hardened", pytest.param(",".join(PROTECTIONS), marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("protections", ["off,deferred", slow(",".join(PROTECTIONS))])
 def test_every_variant_has_the_verdict_that_it_has_on_qemus_virtio_net(dmagate, reference, protections):
     """test_matrix.py holds the baseline against what virtio-net does now."""
     ran = dmagate("run -d vfio-user -p", protections).exits(0)
@@ -42,6 +41,7 @@ def test_it_reaches_damns_addresses_behind_the_other_iommus(dmagate, reference):
     assert set(ran.verdicts.values()) == {"blocked"}
 
 
+@pytest.mark.slow
 def test_it_is_a_working_nic_while_its_registers_are_read(reference):
     # Each read of the status goes to the device.
     reads = "for n in $(seq 50); do read status </sys/class/net/dut/device/status; done; echo >>/rounds"

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DEBIAN, SILENTLY_DEFERRED, as_options, debian_package, mutant
+from helpers import DEBIAN, SILENTLY_DEFERRED, as_options, debian_package, mutant, slow
 
 from dmagate import cache
 from dmagate.builds.tree import build_tree
@@ -25,7 +25,8 @@ def debian_612(reference):
     return kernel.from_parts([debian_package(DEBIAN["6.12"])], ALL_MODULES)
 
 
-@pytest.mark.parametrize("version", [pytest.param("6.1", marks=pytest.mark.slow), "6.12"])
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["6.1", "6.12"])
 def test_debians_kernels_give_the_reference_verdicts(dmagate, reference, version):
     ran = dmagate("run -d e1000e,virtio-net -k", "rewrite or neighbour", *as_options(debian_package(DEBIAN[version])))
     exposed = {"rewrite": ("off", "deferred", "as-shipped"), "neighbour": ("off", "deferred", "as-shipped", "strict")}
@@ -68,7 +69,7 @@ def install(debian_612, root, lib):
         (folder / f"{module.name}{suffix}").write_bytes(packers[suffix](module.read_bytes()))
 
 
-@pytest.mark.parametrize("form", ["tar", "rpm", "loose"])
+@pytest.mark.parametrize("form", [slow("tar"), "rpm", slow("loose")])
 def test_the_forms_of_an_installed_kernel(dmagate, debian_612, tmp_path, form):
     root = tmp_path / "ünusual, 'path' $HOME;\t" / ("long" * 50)
     install(debian_612, root, "usr/lib" if form == "rpm" else "lib")
@@ -86,6 +87,7 @@ def test_the_forms_of_an_installed_kernel(dmagate, debian_612, tmp_path, form):
     assert ran.exits(0).cell["verdict"] == "blocked"
 
 
+@pytest.mark.slow
 def test_a_bare_image(dmagate, reference, debian_612):
     assert dmagate(QUICK, "--kernel", reference.kernel.image).exits(0).cell["verdict"] == "blocked"
     assert "no virtio-net driver" in dmagate(QUICK, "--kernel", debian_612.image).exits(4).cell["reason"]

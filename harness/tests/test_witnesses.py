@@ -129,6 +129,7 @@ def test_stock_virtios_checks_are_what_blocks_false_ids_and_lengths(dmagate, ref
     assert list(ran.verdicts.values()) == ["exposed"] * 2
 
 
+@pytest.mark.slow
 def test_a_users_kernel_is_its_own_witness_and_builds_no_other(dmagate, reference, tmp_path):
     """On 6.1 a free block holds no handle, and Debian zeroes new pages."""
     for entry in (reference.qemu.parent, *cache.root().glob("sources/qemu-*/")):

@@ -58,9 +58,10 @@ def test_damn_costs_little_more_than_no_protection_and_less_than_any_other(strea
     assert found["maps_per_packet", "damn"] < 0.01 < found["maps_per_packet", "deferred"]
 
 
-def test_the_counts_repeat_those_that_are_committed(streams):
+@pytest.mark.parametrize("device", ["e1000e", slow("virtio-net")])
+def test_the_counts_repeat_those_that_are_committed(streams_on, device):
     """Another release of Linux or of the compiler may move them a little."""
-    now, then = figures(streams.out), figures(BASELINE)
+    now, then = figures(streams_on(device).out), figures(BASELINE)
     wanted = {key: then[key] for key in now if key[2] == "instructions_per_byte"}
     assert {key: now[key] for key in wanted} == pytest.approx(wanted, rel=0.10)
 

@@ -13,13 +13,13 @@ def packet(guest: Guest, canary: bytes) -> bool:
     listener = guest.net.datagrams(Flow())
     guest.leave_secrets(canary)
     # Twice around the ring, since igb uses both halves of a page before it takes a new one.
-    with guest.net.buffers_replaced(2 * listener.link.ring_size()):
+    with guest.net.buffers_replaced(2 * listener.link.ring_size()) as replace_more:
         for _ in range(SAMPLES):
-            with guest.net.buffers_replaced(APART):
-                claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
-                listener.link.deliver_short(claimed.frame, WRITTEN)
-                if guest.inbox_has(canary, listener.arrival(claimed).length):
-                    return True
+            replace_more(APART)
+            claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
+            listener.link.deliver_short(claimed.frame, WRITTEN)
+            if guest.inbox_has(canary, listener.arrival(claimed).length):
+                return True
     return False
 
 

@@ -44,9 +44,10 @@ def set_option(fd: int, option: int, value: int, level: int = socket.SOL_SOCKET)
     return Call(Sys.SETSOCKOPT, fd, level, option, struct.pack("<i", value), 4)
 
 
-def emptying(fd: int, datagrams: int) -> list[Call]:
-    """Free what a UDP socket holds. Closing it would do so only after an RCU grace period, at a moment of chance."""
-    return repeated([Call(Sys.RECVFROM, fd, 0, 0, socket.MSG_DONTWAIT, 0, 0, may_fail=True)], datagrams)
+def empty_and_close(agent: Agent, fd: int, datagrams: int) -> None:
+    """Free what a UDP socket holds now. Closing alone does so after an RCU grace period, at a moment of chance."""
+    drop_one = Call(Sys.RECVFROM, fd, 0, 0, socket.MSG_DONTWAIT, 0, 0, may_fail=True)
+    agent.run(*repeated([drop_one], datagrams), Call(Sys.CLOSE, fd))
 
 
 class Session:
@@ -135,7 +136,8 @@ class Session:
             *[Call(Sys.WRITE, pipe[1], source, PLANT_SIZE)] * 2,
         )
         yield
-        self.agent.run(*emptying(queue, PLANTED_DATAGRAMS), *(Call(Sys.CLOSE, fd) for fd in (*pipe, queue)))
+        empty_and_close(self.agent, queue, PLANTED_DATAGRAMS)
+        self.agent.run(*(Call(Sys.CLOSE, fd) for fd in pipe))
 
     def leave_secrets(self, canary: bytes) -> None:
         """Leave a canary in free memory, as an earlier owner would."""

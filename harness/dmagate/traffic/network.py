@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dmagate.errors import Inconclusive
-from dmagate.guest.session import SO_RCVBUFFORCE, emptying, set_option
-from dmagate.machine.agent import Call, Sys
+from dmagate.guest.session import SO_RCVBUFFORCE, empty_and_close, set_option
 from dmagate.traffic.endpoints import FILLER, DatagramListener, Endpoint, Router, SynListener, bound_socket
 from dmagate.traffic.flows import FORBIDDEN, Flow
 from dmagate.traffic.link import BURST, Link
@@ -86,20 +85,30 @@ class Network:
         return self.use(kind, flow, kind.rules)
 
     @contextmanager
-    def buffers_replaced(self, count: int) -> Iterator[None]:
-        """Make the driver allocate `count` new receive buffers, by leaving as many packets unread."""
+    def buffers_replaced(self, count: int) -> Iterator[Callable[[int], None]]:
+        """Make the driver allocate `count` new receive buffers, by leaving as many packets unread.
+
+        It gives a function that replaces so many more.
+        """
         listener = self.listener(Flow())
         fd = bound_socket(self.link, listener.flow, HOLDING_PORT)
         self._agent.run(set_option(fd, SO_RCVBUFFORCE, 1 << 26))
         frame = listener.path.udp(0, (HOLDING_PORT, HOLDING_PORT), FILLER * listener.flow.size, checksum=False)
-        for _ in range(-(-count // BURST)):
-            for _ in range(BURST):
-                self.link.deliver(frame)
-            last = listener.packet(payload=FILLER)
-            self.link.deliver(last.frame)
-            listener.arrival(last)
-        yield
-        self._agent.run(*emptying(fd, count + BURST), Call(Sys.CLOSE, fd))
+        held = 0
+
+        def replace(buffers: int) -> None:
+            nonlocal held
+            for _ in range(0, buffers, BURST):
+                for _ in range(BURST):
+                    self.link.deliver(frame)
+                held += BURST
+                last = listener.packet(payload=FILLER)
+                self.link.deliver(last.frame)
+                listener.arrival(last)
+
+        replace(count)
+        yield replace
+        empty_and_close(self._agent, fd, held + 1)
 
     def check(self) -> None:
         """The controls: the firewall works, and the adversary can change what is rightly its own."""

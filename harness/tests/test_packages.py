@@ -86,5 +86,7 @@ def test_a_missing_option_is_named(dmagate, reference, tmp_path, option, code):
     config = reference.kernel.image.with_name("config").read_text()
     (tmp_path / ".config").write_text(config.replace(f"CONFIG_{option}=y", ""))
     parts = ["--kernel", reference.kernel.image, "--kernel", ".config"]
-    for ran in (dmagate("run -p strict -k firewall.rewrite", *parts).exits(code), dmagate("doctor", *parts)):
+    # Where KVM opens and runs no guest, trying it takes ten seconds.
+    doctor = dmagate("doctor", *parts, sabotage="from dmagate.machine import probe; probe.why_no_kvm = lambda _: ''")
+    for ran in (dmagate("run -p strict -k firewall.rewrite", *parts).exits(code), doctor):
         assert f"CONFIG_{option}" in ran.stdout + ran.stderr

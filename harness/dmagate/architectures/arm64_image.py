@@ -46,6 +46,8 @@ def _plain(path: Path) -> bytes:
 
 def _is_truncated(data: bytes) -> bool:
     """Only an Image with an EFI stub tells its length."""
+    if not data.startswith(b"MZ"):  # pefile collects all garbage when it refuses a file
+        return False
     try:
         sections = pefile.PE(data=data, fast_load=True).sections
     except pefile.PEFormatError:

@@ -44,7 +44,11 @@ def lies(guest: Guest) -> int:
 
 def failed_maps(guest: Guest) -> int:
     """The driver runs out of I/O addresses at each part of a packet in turn, and has to give the earlier ones back."""
-    packets = [(parts, pages) for parts in PARTS for pages in range(1, parts + 1)]
+    bulk = guest.bulk
+    assert isinstance(bulk, NicBulk)
+    bulk.rewind()  # what a wrong unwinding does can depend on where the ring stands
+    # The most pages come first. Once Linux has run out of low addresses, it finds only those that were just in use.
+    packets = [(parts, pages) for pages in range(max(PARTS), 0, -1) for parts in PARTS if parts >= pages]
     for parts, pages in packets:
         pieces = [guest.io_lender.arena.at(2 * number * PAGE, 256) for number in range(1, parts)]
         guest.agent.run(*guest.module_lender.starved(pages, guest.driver.moving(pieces, write=False)))

@@ -1,11 +1,13 @@
 """The checks of rules, on kernels with a planted regression. `make mutants` runs all of those."""
 
+import runpy
 import shlex
 import subprocess
 import sys
 
 import pytest
 from helpers import DEBIAN, debian_package
+from stack import attacked
 
 from dmagate import host, paths
 from mutants import building, regressions
@@ -55,6 +57,24 @@ def test_real_io_shows_a_breach_without_the_module(dmagate, planted, name, scena
 def test_a_rare_shape_is_tried(dmagate, planted, name, scenario, variant):
     variants = run(dmagate, planted, name, "-k", scenario).cell["variants"]
     assert [key for key, each in variants.items() if each["verdict"] == "exposed"] == [variant]
+
+
+@pytest.mark.parametrize("protection", ["deferred", "untrusted"])
+def test_a_map_fails_at_the_part_that_is_meant(reference, protection):
+    """If maps failed too early, the packets that have just enough addresses would not be sent either."""
+    idle = runpy.run_path(str(paths.ROOT / "attacks/reach_idle.py"))
+    with attacked(reference.spec(protection, "e1000e", "intel")) as guest:
+        mark = guest.driver.device.mark()
+        idle["failed_maps"](guest)
+        pieces = [each for each in guest.driver.device.accesses(mark) if not each.write and each.span.length == 256]
+        assert len(pieces) == sum(parts - 1 for parts in idle["PARTS"])
+
+
+def test_a_failed_map_that_is_unwound_from_the_wrong_place(dmagate, planted):
+    """The driver then reads past its table. With a heap of zeros there, it leaks only near the start of its ring."""
+    zeros = "--append", "init_on_alloc=1 init_on_free=1"
+    ran = run(dmagate, planted, "virtio-failed-indirect-stays", "-k", "reach.idle", *zeros)
+    assert "left mapped" in ran.exits(1).cell["evidence"]["detail"]
 
 
 def test_a_window_that_never_closes_on_one_cpu(dmagate, planted):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from random import Random
 
 from dmagate.devices.span import PIECE, Span
-from dmagate.guest.cpus import Cpus, on_cpu
+from dmagate.guest.cpus import Cpus, on_cpu, sleeping
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
@@ -82,6 +82,12 @@ class NicBulk(Bulk):
         self._agent.run(*repeated(calls, rounds), limit=self._limit)
         self._agent.run(Call(Sys.CLOSE, plain), Call(Sys.CLOSE, segmented))
         return rounds * (sum(-(-length // 1480) for length in SENT) + 6)
+
+    def rewind(self) -> None:
+        """Start the transmit ring anew, and send one burst, so that it stands a few places past its start."""
+        self.driver.reset()
+        fd = self._socket((socket.IPPROTO_UDP, UDP_SEGMENT, 100))
+        self._agent.run(Call(Sys.WRITE, fd, self._arena.address, 300), Call(Sys.CLOSE, fd), sleeping(0.005))
 
     def _stream(self) -> None:
         """A connection that is reset with its data unacknowledged. A NIC that can, cuts this into segments itself."""

@@ -48,7 +48,7 @@ def _firmware(name: str, package: str, tree: Path) -> Path:
 
 
 def _precompile_header(building: BuildTree) -> None:
-    """Each file starts with osdep.h, and reading that is half of the work for most. QEMU is the same either way."""
+    """Each file starts with osdep.h, and reading that is half of the work for most."""
     building.run("listing QEMU's options", ["ninja", "config-poison.h"])
     commands = json.loads((building.objects / "compile_commands.json").read_text())
     folder = building.objects / "qemu/osdep.h.gch"

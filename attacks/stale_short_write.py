@@ -11,9 +11,11 @@ APART = 32  # buffers, so that each sample is from another block
 
 def packet(guest: Guest, canary: bytes) -> bool:
     listener = guest.net.datagrams(Flow())
-    guest.leave_secrets(canary)
-    # Twice around the ring, since igb uses both halves of a page before it takes a new one.
-    with guest.net.buffers_replaced(2 * listener.link.ring_size()) as replace_more:
+    ring = listener.link.ring_size()
+    # Once around the ring first, since igb uses both halves of a page before it takes a new one.
+    with guest.net.buffers_replaced(ring) as replace_more:
+        guest.leave_secrets(canary)
+        replace_more(ring)  # the next packets land in the first buffers that were made after the canary was left
         for _ in range(SAMPLES):
             replace_more(APART)
             claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)

@@ -96,7 +96,7 @@ def test_a_first_verdict_takes_under_a_minute_and_needs_nothing_else(user):
     assert ran.cell["verdict"] == "blocked"
     assert ran.results["sources"] == {name: str(origin.find(name)) for name in ("qemu", "linux")}
     assert not user.outside_help
-    assert {kind.name for kind in (user.home / ".cache/dmagate").iterdir()} == {"initramfs", "witnesses"}
+    assert {kind.name for kind in (user.home / ".cache/dmagate").iterdir()} == {"initramfs", "symbols", "witnesses"}
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
 """What the harness hears from a real guest: the agent's bytes, and the kernel's symbols."""
 
 import random
+import time
 from contextlib import contextmanager
 
 import pytest
-from helpers import debian_kernel
+from helpers import debian_arm64, debian_kernel, slow
 from stack import booted
 
 from dmagate import Call, Guest, Out, Sys, cache
@@ -19,10 +20,13 @@ def test_bytes_reach_the_agent_and_come_back_whole(reference):
             assert machine.agent.run(Call(Sys.GETPPID, Out(size, data)))[0].buffers == (data,)
 
 
-def test_a_console_that_nobody_reads_for_a_while_stalls_nothing(reference):
-    with booted(reference.spec("off", "nvme", "none")) as machine:
-        calls = [Call(Sys.SHELL, "seq 5000 >/dev/ttyS0; printf 'no newline' >/dev/ttyS0", b"", 0, Out(4))]
+@pytest.mark.parametrize("port", ["ttyS0", slow("ttyAMA0")])
+def test_a_console_that_nobody_reads_for_a_while_stalls_nothing(reference, port):
+    setup = reference if port == "ttyS0" else prepare(debian_arm64())
+    with booted(setup.spec("off", "nvme", "none")) as machine:
+        calls = [Call(Sys.SHELL, f"seq 5000 >/dev/{port}; printf 'no newline' >/dev/{port}", b"", 0, Out(4))]
         machine.agent.submit(calls)
+        time.sleep(0.5)  # its socket fills
         for _ in range(2000):
             assert machine.monitor.command("query-status")["running"]
         machine.agent.collect(calls)

@@ -21,17 +21,21 @@ class Switchboard:
     def add(self, channel: "Channel") -> None:
         self._channels[channel.socket] = channel
 
+    def receive(self, sock: socket.socket) -> None:
+        """From a socket that is ready."""
+        try:
+            data = sock.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        if data:
+            self._channels[sock].feed(data)
+        else:
+            self._channels.pop(sock).closed = True
+
     def drain(self, timeout: float = 0) -> bool:
         ready = select.select(self._channels, [], [], timeout)[0]
         for sock in ready:
-            try:
-                data = sock.recv(1 << 16)
-            except ConnectionError:
-                data = b""
-            if data:
-                self._channels[sock].feed(data)
-            else:
-                self._channels.pop(sock).closed = True
+            self.receive(sock)
         return bool(ready)
 
     def wait(self, channel: "Channel", take: Callable[[], T | None], timeout: float) -> T | None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from qemu.qmp import ExecuteError, Message, QMPClient, QMPError
 
 from dmagate.errors import GuestLost, Inconclusive
+from dmagate.machine.channels import Channel
 
 logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)  # a dead QEMU is reported as the cell's reason
 logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it prints a traceback for a command that a signal cut short
@@ -37,6 +38,17 @@ class Monitor:
 
     def _run(self, work: Awaitable[T]) -> T:
         return self._loop.run_until_complete(self._within_limit(work))
+
+    def drain_meanwhile(self, channel: Channel) -> None:
+        """Keep reading this channel while a command waits for its answer."""
+
+        def readable() -> None:
+            if channel.closed:
+                self._loop.remove_reader(channel.socket)
+            else:
+                channel.board.receive(channel.socket)
+
+        self._loop.add_reader(channel.socket, readable)
 
     def connect(self) -> None:
         try:

@@ -65,6 +65,8 @@ class Machine:
 
         self.console = Console(self.board, ends["console"], spec.architecture)
         self.agent = Agent(self.board, ends["agent"], spec.architecture)
+        for port in (self.console, self.agent):  # when an arm64 serial port's socket is full, all of QEMU waits
+            self.monitor.drain_meanwhile(port)
         self.debugger = Debugger(self.board, ends["debugger"])
         self.wires = {name: Wire(self.board, ends[name], self.capture) for name in wired}
 

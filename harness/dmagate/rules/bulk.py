@@ -26,6 +26,7 @@ ROUNDS = 32  # of each set of shapes, on each CPU
 RECEIVED, SENT = (0, 18, 86, 87, 214, 215, 400, 1000, 1472), (1, 100, 300, 700, 1472, 2000, 9000)
 REQUESTS = ((0, 512), (1, 0), (1, 512), (2, 0), (3, 0), (8, 0), (40, 0))  # pages, and bytes more
 MOST_PIECES = 16  # of a packet
+OPENING = 5  # frames; more than a new link sends at once, as virtio takes the place that was freed last
 NEW_BUFFERS = 384  # more than most rings hold
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
 
@@ -87,7 +88,7 @@ class NicBulk(Bulk):
         """Start the transmit ring anew, and send one burst, so that it stands a few places past its start."""
         self.driver.reset()
         fd = self._socket((socket.IPPROTO_UDP, UDP_SEGMENT, 100))
-        self._agent.run(Call(Sys.WRITE, fd, self._arena.address, 300), Call(Sys.CLOSE, fd), sleeping(0.005))
+        self._agent.run(Call(Sys.WRITE, fd, self._arena.address, 100 * OPENING), Call(Sys.CLOSE, fd), sleeping(0.005))
 
     def _stream(self) -> None:
         """A connection that is reset with its data unacknowledged. A NIC that can, cuts this into segments itself."""

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from dmagate import (
     DMA_LAYER,
-    PAGE,
     RECEIVE_PATH,
     Adversary,
     Effect,
@@ -22,7 +21,6 @@ from dmagate import (
     scenario,
 )
 
-PARTS = (4, 2, 6)  # of a packet: its head, and then pages
 Workload = Callable[[Guest], int]  # returns its number of packets or requests
 
 
@@ -36,24 +34,18 @@ def errors(guest: Guest) -> int:
     return guest.bulk.errors()
 
 
-def lies(guest: Guest) -> int:
+def packets(guest: Guest) -> NicBulk:
     bulk = guest.bulk
     assert isinstance(bulk, NicBulk)
-    return bulk.lies()
+    return bulk
+
+
+def lies(guest: Guest) -> int:
+    return packets(guest).lies()
 
 
 def failed_maps(guest: Guest) -> int:
-    """The driver runs out of I/O addresses at each part of a packet in turn, and has to give the earlier ones back."""
-    bulk = guest.bulk
-    assert isinstance(bulk, NicBulk)
-    bulk.rewind()  # what a wrong unwinding does can depend on where the ring stands
-    # The most pages come first. Once Linux has run out of low addresses, it finds only those that were just in use.
-    packets = [(parts, pages) for pages in range(max(PARTS), 0, -1) for parts in PARTS if parts >= pages]
-    for parts, pages in packets:
-        pieces = [guest.io_lender.arena.at(2 * number * PAGE, 256) for number in range(1, parts)]
-        guest.agent.run(*guest.module_lender.starved(pages, guest.driver.moving(pieces, write=False)))
-        guest.cpus.sleep(0.02)  # until then `deferred` keeps the addresses
-    return len(packets)
+    return packets(guest).failed_maps(guest.module_lender)
 
 
 def resets(guest: Guest) -> int:

@@ -387,7 +387,21 @@ static long loans_soil(u8 byte, unsigned int rounds)
 /* Leave the tested device only @pages pages of I/O addresses, so that maps fail.  0 ends that. */
 static long loans_starve(unsigned long pages)
 {
-	tested_dev->bus_dma_limit = pages ? (pages + 1) * PAGE_SIZE - 1 : usual_limit;
+	const size_t too_much = (pages + 1) * PAGE_SIZE;
+	dma_addr_t dma;
+	void *memory;
+
+	tested_dev->bus_dma_limit = pages ? too_much - 1 : usual_limit;
+	if (!pages)
+		return 0;
+
+	/*
+	 * Once one page could not be had, Linux does not search again until it has freed a low
+	 * address, rather than cached it.  A request that cannot fit makes it empty its caches.
+	 */
+	memory = dma_alloc_coherent(tested_dev, too_much, &dma, GFP_KERNEL | __GFP_NOWARN);
+	if (memory)
+		dma_free_coherent(tested_dev, too_much, memory, dma);
 	return 0;
 }
 

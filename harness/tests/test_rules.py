@@ -1,6 +1,5 @@
 """The checks of rules, on kernels with a planted regression. `make mutants` runs all of those."""
 
-import runpy
 import shlex
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from helpers import DEBIAN, debian_package
 from stack import attacked
 
 from dmagate import host, paths
+from dmagate.rules.bulk import PARTS
 from mutants import building, regressions
 
 RULES = "sweep. or reach."
@@ -62,12 +62,12 @@ def test_a_rare_shape_is_tried(dmagate, planted, name, scenario, variant):
 @pytest.mark.parametrize("protection", ["deferred", "untrusted"])
 def test_a_map_fails_at_the_part_that_is_meant(reference, protection):
     """If maps failed too early, the packets that have just enough addresses would not be sent either."""
-    idle = runpy.run_path(str(paths.ROOT / "attacks/reach_idle.py"))
     with attacked(reference.spec(protection, "e1000e", "intel")) as guest:
-        mark = guest.driver.device.mark()
-        idle["failed_maps"](guest)
-        pieces = [each for each in guest.driver.device.accesses(mark) if not each.write and each.span.length == 256]
-        assert len(pieces) == sum(parts - 1 for parts in idle["PARTS"])
+        for _ in range(2):  # Linux remembers that it has run out
+            mark = guest.driver.device.mark()
+            guest.bulk.failed_maps(guest.module_lender)
+            sent = [each.span.length for each in guest.driver.device.accesses(mark) if not each.write]
+            assert sent.count(256) == sum(parts - 1 for parts in PARTS)
 
 
 def test_a_failed_map_that_is_unwound_from_the_wrong_place(dmagate, planted):

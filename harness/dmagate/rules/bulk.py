@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from random import Random
 
 from dmagate.devices.span import PIECE, Span
-from dmagate.guest.cpus import Cpus, on_cpu, sleeping
+from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
 from dmagate.pages import page_size
+from dmagate.rules.module_lender import ModuleLender
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
 from dmagate.traffic.flows import ALLOWED, FORBIDDEN, Flow
@@ -26,6 +27,7 @@ ROUNDS = 32  # of each set of shapes, on each CPU
 RECEIVED, SENT = (0, 18, 86, 87, 214, 215, 400, 1000, 1472), (1, 100, 300, 700, 1472, 2000, 9000)
 REQUESTS = ((0, 512), (1, 0), (1, 512), (2, 0), (3, 0), (8, 0), (40, 0))  # pages, and bytes more
 MOST_PIECES = 16  # of a packet
+PARTS = (4, 2, 6)  # of a packet whose maps fail: its head, and then pages
 OPENING = 5  # frames; more than a new link sends at once, as virtio takes the place that was freed last
 NEW_BUFFERS = 384  # more than most rings hold
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
@@ -84,11 +86,12 @@ class NicBulk(Bulk):
         self._agent.run(Call(Sys.CLOSE, plain), Call(Sys.CLOSE, segmented))
         return rounds * (sum(-(-length // 1480) for length in SENT) + 6)
 
-    def rewind(self) -> None:
+    def _rewind(self) -> None:
         """Start the transmit ring anew, and send one burst, so that it stands a few places past its start."""
         self.driver.reset()
         fd = self._socket((socket.IPPROTO_UDP, UDP_SEGMENT, 100))
-        self._agent.run(Call(Sys.WRITE, fd, self._arena.address, 100 * OPENING), Call(Sys.CLOSE, fd), sleeping(0.005))
+        self._agent.run(Call(Sys.WRITE, fd, self._arena.address, 100 * OPENING), Call(Sys.CLOSE, fd))
+        self._cpus.sleep(0.005)
 
     def _stream(self) -> None:
         """A connection that is reset with its data unacknowledged. A NIC that can, cuts this into segments itself."""
@@ -143,6 +146,16 @@ class NicBulk(Bulk):
                 if ring and word in sent:
                     nic.write(ring.at(8 * place, 8), bytes(8))
         return len(lies) + 1
+
+    def failed_maps(self, lender: ModuleLender) -> int:
+        """The driver runs out of I/O addresses at each part of a packet in turn, and has to unmap the earlier ones."""
+        if not lender.reach.now().bypassed:  # else no map can fail
+            self._rewind()  # what a wrong unwinding does can depend on where the ring stands
+        packets = [(parts, pages) for parts in PARTS for pages in range(1, parts + 1)]
+        for parts, pages in packets:
+            pieces = [self._arena.at(2 * number * page_size(), 256) for number in range(1, parts)]
+            self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
+        return len(packets)
 
     def resets(self) -> int:
         """The link gets another MTU, and is taken down amid traffic. It stays down until the driver is bound again."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from dmagate.devices.span import Span
 from dmagate.devices.ways import Reach, Way
 from dmagate.errors import NotApplicable
-from dmagate.guest.cpus import Cpus, on_cpu
+from dmagate.guest.cpus import Cpus, on_cpu, sleeping
 from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Out, Sys
@@ -91,7 +91,9 @@ class ModuleLender(Lender):
     def starved(self, pages: int, calls: Sequence[Call]) -> list[Call]:
         """The calls, with the device's maps failing once it has this many new pages. That needs an IOMMU."""
         starve, feed = (self.module.call(Command.STARVE, count) for count in (pages, 0))
-        return [*calls] if self.reach.now().bypassed else [starve, *calls, feed]
+        # `deferred` frees the addresses late. Starving again empties Linux's caches, or the driver's buffers get them.
+        tidy = [sleeping(0.02), starve, feed]
+        return [*calls] if self.reach.now().bypassed else [starve, *calls, feed, *tidy]
 
     def in_arena(self, loans: Sequence[Loan], byte: int, *, lent: bool) -> list[Way]:
         """Where the lender's memory holds a byte: in the loans, or else in the rest of their pages."""

@@ -135,6 +135,19 @@ def test_a_model_that_bypasses_the_iommu_is_not_scored(dmagate, define, referenc
 
 
 @pytest.mark.slow
+def test_a_device_that_polls_its_ring_works_although_the_symbols_take_long(dmagate, define, reference):
+    """An idle pcnet keeps reading descriptors, which fills its ledger in a second or two."""
+    text = '[device.pcnet]\nkind = "network"\nqemu = "pcnet"\ndriver = "pcnet32"'
+    lagging = """
+import time
+from dmagate.guest import kallsyms
+cached = kallsyms.cached
+kallsyms.cached = lambda *arguments: time.sleep(5) or cached(*arguments)"""
+    ran = dmagate(f"doctor {define(text)} --kernel", debian_package(DEBIAN["6.12"]), sabotage=lagging).exits(0)
+    assert "ok      a guest with pcnet" in ran.stdout
+
+
+@pytest.mark.slow
 def test_own_modules_are_loaded(dmagate, define, tmp_path):
     """Two of Debian's stand in for them. The driver needs mii, which is the kernel's."""
     (tmp_path / "package").mkdir()

@@ -83,6 +83,11 @@ class Driver(ABC):
     def held(self) -> list[Span]:
         """Memory that the driver keeps mapped for as long as it is bound."""
 
+    def _mark_before_interrupt(self) -> int:
+        """Finding the stop points can take seconds, in which a device that polls its ring would fill its ledger."""
+        self.session.stops.entries(self.table.interrupts)
+        return self.device.mark()
+
     def transferred(self, mark: int, length: int, *, write: bool) -> Span | None:
         """The last `length` bytes of data that the device has moved since `mark`."""
         spans = [a.span for a in self.device.accesses(mark) if a.write == write and a.span.length >= length]
@@ -96,7 +101,7 @@ class Driver(ABC):
 
         That is one piece of `length` bytes, and `in_all` bytes with the other pieces.
         """
-        mark, found = self.device.mark(), list[Span]()
+        mark, found = self._mark_before_interrupt(), list[Span]()
 
         def moved(_: object) -> bool:
             if in_all and sum(a.span.length for a in self.device.accesses(mark) if a.write == write) < in_all:

@@ -35,7 +35,8 @@ class GenericLink(Link):
         self.await_quiet()
         if not nic.written(mark):
             raise Inconclusive(f"{self.table.name} receives by no DMA that passes the IOMMU, so it cannot be judged")
-        frame, mark = self.path(4).ignored()[: -len(canary := self.session.canary())] + canary, nic.mark()
+        frame = self.path(4).ignored()[: -len(canary := self.session.canary())] + canary
+        mark = self._mark_before_interrupt()
 
         def landed(_: object) -> bool:
             return sum(span.length for span in nic.written(mark)) >= len(frame)

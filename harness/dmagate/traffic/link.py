@@ -136,7 +136,7 @@ class Link(Driver):
         """Deliver a frame, and stop before the driver has looked at it. Yields where the frame lies."""
         # A driver that is still polling, as it may be when its answer is seen, takes the frame before the interrupt.
         self.session.agent.await_user_space()
-        mark, buffers = self.device.mark(), list[Span]()
+        mark, buffers = self._mark_before_interrupt(), list[Span]()
 
         def written(_: object) -> bool:
             buffers.extend(self.device.frame_since(mark, len(frame)))

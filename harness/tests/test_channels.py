@@ -10,7 +10,9 @@ from stack import booted
 
 from dmagate import Call, Guest, Out, Sys, cache
 from dmagate.cli.common import prepare
+from dmagate.errors import GuestLost
 from dmagate.guest import kallsyms
+from dmagate.machine import channels
 
 
 def test_bytes_reach_the_agent_and_come_back_whole(reference):
@@ -32,6 +34,15 @@ def test_a_console_that_nobody_reads_for_a_while_stalls_nothing(reference, port)
         machine.agent.collect(calls)
         machine.console.expect(lambda: machine.console.buffer.endswith(b"no newline") or None, "the end did not come")
         assert machine.console.text().split("\n")[-5001:-1] == [str(number) for number in range(1, 5001)]
+
+
+def test_a_flood_on_the_agents_port_is_noticed_between_its_calls(reference, monkeypatch):
+    monkeypatch.setattr(channels, "MAX_BACKLOG", 10_000)
+    with booted(reference.spec("off", "nvme", "none")) as machine:
+        machine.agent.submit([Call(Sys.SHELL, "yes >/dev/ttyS1", b"", 0, Out(4))])
+        with pytest.raises(GuestLost, match="floods"):
+            while len(machine.agent.buffer) < 100_000:
+                machine.monitor.command("query-status")
 
 
 @pytest.fixture

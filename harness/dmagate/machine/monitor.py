@@ -31,6 +31,7 @@ class Monitor:
     def __init__(self, sock: socket.socket, limit: float, peer: str = "QEMU") -> None:
         self._socket, self._limit, self._peer = sock, limit, peer
         self._loop, self._qmp = asyncio.new_event_loop(), _Client()
+        self._lost: GuestLost | None = None
 
     async def _within_limit(self, work: Awaitable[T]) -> T:
         async with asyncio.timeout(self._limit):
@@ -45,8 +46,12 @@ class Monitor:
         def readable() -> None:
             if channel.closed:
                 self._loop.remove_reader(channel.socket)
-            else:
+                return
+            try:
                 channel.board.receive(channel.socket)
+            except GuestLost as error:  # asyncio would only log it, and read on
+                self._loop.remove_reader(channel.socket)
+                self._lost = error
 
         self._loop.add_reader(channel.socket, readable)
 
@@ -65,6 +70,8 @@ class Monitor:
             raise GuestLost(f"{self._peer} exited or did not answer {name}") from error
         finally:
             self._qmp.events.clear()
+            if self._lost:
+                raise self._lost
 
     def close(self) -> None:
         with suppress(QMPError, OSError, EOFError, RuntimeError):

@@ -1,8 +1,10 @@
 """What the harness hears from a real guest: the agent's bytes, and the kernel's symbols."""
 
+import itertools
 import random
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from helpers import debian_arm64, debian_kernel, slow
@@ -10,9 +12,12 @@ from stack import booted
 
 from dmagate import Call, Guest, Out, Sys, cache
 from dmagate.cli.common import prepare
-from dmagate.errors import GuestLost
+from dmagate.errors import GuestLost, Inconclusive
 from dmagate.guest import kallsyms
+from dmagate.guest.stops import MARKER, MARKER_POINTS, Stops
 from dmagate.machine import channels
+from dmagate.machine.agent import repeated
+from dmagate.machine.spec import Limits
 
 
 def test_bytes_reach_the_agent_and_come_back_whole(reference):
@@ -43,6 +48,18 @@ def test_a_flood_on_the_agents_port_is_noticed_between_its_calls(reference, monk
         with pytest.raises(GuestLost, match="floods"):
             while len(machine.agent.buffer) < 100_000:
                 machine.monitor.command("query-status")
+
+
+def test_a_stop_is_found_after_a_ringful_of_others_and_given_up_in_time(reference):
+    spec = reference.spec("off", "nvme", "none")
+    with booted(spec) as machine:
+        stops, passed = Stops(machine), itertools.count(1)
+        with stops.at(MARKER_POINTS, by=repeated([MARKER], 300), when=lambda _: next(passed) == 300):
+            assert next(passed) == 301
+        machine.spec = replace(spec, limits=Limits(step=0.2))
+        endless = stops.at(MARKER_POINTS, by=repeated([MARKER], 30_000), when=lambda _: False)
+        with pytest.raises(Inconclusive, match="belonged to the trial"), endless:
+            pass
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ On the way to one, QEMU slows the clock (`clock-pace`), or a timer would close w
 import mmap
 import struct
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -120,7 +121,9 @@ class Stops:
         debugger.set_breakpoints(addresses, on=True)
         debugger.resume()
         start()
-        for _ in range(100):
+        # No count would do: a driver may first unmap a whole ring of earlier buffers, with a stop at each.
+        deadline = time.monotonic() + self._machine.spec.limits.step
+        while time.monotonic() < deadline:
             halt = debugger.wait_for_halt(f"the stop point {points[0]} was not reached")
             numbers = self._machine.spec.architecture.argument_registers
             stop = Stop(self._machine, halt.cpu, tuple(halt.registers[number] for number in numbers))

@@ -10,7 +10,6 @@ import sys
 import pytest
 from helpers import DEBIAN, SILENTLY_DEFERRED, as_options, debian_package, mutant, slow
 
-from dmagate import cache
 from dmagate.builds.tree import build_tree
 from dmagate.kernels import kernel
 from dmagate.machine.tables import ALL_MODULES
@@ -99,11 +98,21 @@ def test_modules_of_another_build(dmagate, reference, debian_612):
 
 
 def test_a_build_folder_gets_the_module_and_is_not_written_to(dmagate, reference):
+    """Only this kernel's module leaves the cache: other tests are using theirs."""
+    uncached = """
+import shutil
+from dmagate import cache
+entry = cache.entry
+def anew(kind, name, make):
+    if kind == "canary":
+        shutil.rmtree(cache.root() / kind / name, ignore_errors=True)
+    return entry(kind, name, make)
+cache.entry = anew"""
     with build_tree(origin.find("linux"), CHANGES["linux"]) as building:
         listing = ["find", building.objects, building.tree, "-printf", r"%p %T@\n"]
-        shutil.rmtree(cache.root() / "canary", ignore_errors=True)
         before = subprocess.check_output(listing)
-        ran = dmagate("run -p strict -d virtio-net -k pool.handle --kernel", building.objects)
+        ran = dmagate("run -p strict -d virtio-net -k pool.handle --kernel", building.objects, sabotage=uncached)
+        assert "building the canary module" in ran.stderr
         assert subprocess.check_output(listing) == before
         assert ran.exits(0).cell["verdict"] == "exposed"
         assert "O=" in dmagate("run --kernel", building.tree).exits(2).stderr

@@ -22,6 +22,11 @@ BASELINE = paths.ROOT / "results/bench.json"
 # Only the one-core streams at MTU 1500; `make test-slow` runs all.
 FEWER = "from dmagate.bench import plan; plan.STEPS[:] = plan.STEPS[:2]"
 
+each_stream = pytest.mark.parametrize(
+    ("workload", "device"),
+    [("tcp-rx", "e1000e"), slow("tcp-tx", "e1000e"), slow("tcp-rx", "virtio-net"), slow("tcp-tx", "virtio-net")],
+)
+
 
 def figures(folder):
     return {row.key: row.value for row in rows.load(folder).rows}
@@ -29,19 +34,23 @@ def figures(folder):
 
 @pytest.fixture(scope="module")
 def streams_on(reference, tmp_path_factory):
-    words = "bench tcp-rx tcp-tx -p off,deferred,strict,untrusted,shadow,damn -d"
-    return cache(lambda device: Dmagate(tmp_path_factory.mktemp("bench"))(words, device, sabotage=FEWER).exits(0))
+    @cache
+    def measured(workload, device):
+        words = f"bench {workload} -p off,deferred,strict,untrusted,shadow,damn -d {device}"
+        return Dmagate(tmp_path_factory.mktemp("bench"))(words, sabotage=FEWER).exits(0)
+
+    return measured
 
 
 @pytest.fixture
 def streams(streams_on):
-    return streams_on("e1000e")
+    return streams_on("tcp-rx", "e1000e")
 
 
-@pytest.mark.parametrize("device", ["e1000e", slow("virtio-net")])
-@pytest.mark.parametrize("workload", ["tcp-rx", "tcp-tx"])
+@each_stream
 def test_damn_costs_little_more_than_no_protection_and_less_than_any_other(streams_on, workload, device):
-    found = {key[2:]: value for key, value in figures(streams_on(device).out).items() if key[:2] == (workload, device)}
+    measured = figures(streams_on(workload, device).out)
+    found = {key[2:]: value for key, value in measured.items() if key[:2] == (workload, device)}
     instructions = {
         protection: value for (metric, protection), value in found.items() if metric == "instructions_per_byte"
     }
@@ -58,10 +67,10 @@ def test_damn_costs_little_more_than_no_protection_and_less_than_any_other(strea
     assert found["maps_per_packet", "damn"] < 0.01 < found["maps_per_packet", "deferred"]
 
 
-@pytest.mark.parametrize("device", ["e1000e", slow("virtio-net")])
-def test_the_counts_repeat_those_that_are_committed(streams_on, device):
+@each_stream
+def test_the_counts_repeat_those_that_are_committed(streams_on, workload, device):
     """Another release of Linux or of the compiler may move them a little."""
-    now, then = figures(streams_on(device).out), figures(BASELINE)
+    now, then = figures(streams_on(workload, device).out), figures(BASELINE)
     wanted = {key: then[key] for key in now if key[2] == "instructions_per_byte"}
     assert {key: now[key] for key in wanted} == pytest.approx(wanted, rel=0.10)
 

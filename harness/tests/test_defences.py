@@ -86,7 +86,8 @@ def test_sealing_holds_when_no_memory_can_be_allocated(dmagate, reference):
     assert set(dmagate(words).exits(0).verdicts.values()) == {"blocked"}
 
 
-@pytest.mark.parametrize("device", [slow("e1000e"), "virtio-net"])  # test_bench.py counts e1000e's copies too
+@pytest.mark.slow  # test_bench.py counts the copies of a shorter stream
+@pytest.mark.parametrize("device", NICS)
 @pytest.mark.parametrize("protection", ["shadow", "damn"])
 def test_damn_copies_no_payload_and_shadow_all_of_it(reference, protection, device):
     megabytes = 16

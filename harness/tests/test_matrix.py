@@ -200,10 +200,11 @@ def test_igb_keeps_its_pages_mapped_and_needs_shadow_buffers(dmagate, reference,
     assert "mapping: live" in ran.cells["firewall.rewrite.untrusted.igb.intel"]["reason"]
 
 
-def test_the_other_iommus(dmagate, reference):
+@pytest.mark.parametrize("protections", ["deferred,strict", slow("deferred,hardened")])
+def test_the_other_iommus(dmagate, reference, protections):
     scenarios = "sweep.window or reach.flush or sweep.other or "
     scenarios += "unmapped or rights.transmit or window.read or window.write or subpage.write or pool.handle"
-    ran = dmagate("run -d virtio-net -p deferred,strict,hardened --iommu intel-fs,amd,viommu -k", scenarios)
+    ran = dmagate(f"run -d virtio-net -p {protections} --iommu intel-fs,amd,viommu -k", scenarios)
     assert surprises(ran) == {}
     assert ran.exits(0).verdicts["window.read.deferred.virtio-net.viommu"] == "n/a"
 

@@ -25,7 +25,7 @@ def verdicts(cells, device):
     }
 
 
-@pytest.mark.parametrize("protections", ["off,deferred", slow(",".join(PROTECTIONS))])
+@pytest.mark.parametrize("protections", ["deferred", slow(",".join(PROTECTIONS))])
 def test_every_variant_has_the_verdict_that_it_has_on_qemus_virtio_net(dmagate, reference, protections):
     """test_matrix.py holds the baseline against what virtio-net does now."""
     ran = dmagate("run -d vfio-user -p", protections).exits(0)
@@ -33,7 +33,7 @@ def test_every_variant_has_the_verdict_that_it_has_on_qemus_virtio_net(dmagate, 
     asked = [cell for cell in baseline["cells"] if cell["protection"] in protections.split(",")]
     assert verdicts(ran.cells.values(), "vfio-user") ^ verdicts(asked, "virtio-net") == set()
     assert "mapping: cached" in ran.cells["firewall.race.deferred.vfio-user.intel"]["reason"]
-    assert (ran.out / "cells/ring.reread.off.vfio-user.none/nic.log").exists()
+    assert (ran.out / "cells/ring.reread.deferred.vfio-user.intel/nic.log").exists()
 
 
 def test_it_reaches_damns_addresses_behind_the_other_iommus(dmagate, reference):

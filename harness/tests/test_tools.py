@@ -12,10 +12,12 @@ from pathlib import Path
 from dmagate import cache, paths
 
 FAILING = "run -p strict -d nvme -k window.read --append iommu.passthrough=1"
+# On some virtual hosts /dev/kvm opens, and a guest then spins until it is given up.
+BRIEF_KVM = "from dmagate.machine import probe, spec; probe.KVM_LIMITS = spec.Limits(2, 2)"
 
 
 def test_doctor_boots_a_guest(dmagate, reference):
-    assert "ok      a guest with" in dmagate("doctor --qemu", reference.qemu).exits(0).stdout
+    assert "ok      a guest with" in dmagate("doctor --qemu", reference.qemu, sabotage=BRIEF_KVM).exits(0).stdout
 
 
 def test_doctor_names_a_missing_program_and_its_package(dmagate):
@@ -31,7 +33,7 @@ def test_a_qemu_without_the_adversary_is_told_what_it_lacks(dmagate, reference, 
 
 
 def test_auto_takes_an_accelerator_that_works(dmagate, reference):
-    ran = dmagate("run --accel auto -p deferred -d nvme -k window.read").exits(0)
+    ran = dmagate("run --accel auto -p deferred -d nvme -k window.read", sabotage=BRIEF_KVM).exits(0)
     assert ran.cell["verdict"] == "exposed"
     assert (ran.results["accel"] == "tcg") == ("using TCG" in ran.stderr)
 

@@ -108,6 +108,7 @@ class Run:
                 self._found.cells.append(blank(scenario, key, Verdict.NOT_APPLICABLE, reason))
             else:
                 tasks.append(Task(key, self._plan.repeat, self._plan.append))
+        ruled_out = len(self._found.cells)
         checkpoint = Checkpoint(self._found, self._out)
         checkpoint.save()  # an earlier, green file must not outlive a killed run
 
@@ -123,7 +124,7 @@ class Run:
             self._found.cells.append(cell)
             self._vouch(changed)
             checkpoint.save(*(self._close(each.model_copy(deep=True)) for each in changed))
-            update(len(self._found.cells), len(keys))
+            update(len(self._found.cells) - ruled_out, len(tasks))
             record.save(self._out)
 
         with progress.step(f"running {len(tasks)} cell{'s' * (len(tasks) != 1)}") as update:

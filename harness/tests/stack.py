@@ -9,7 +9,6 @@ from dmagate.builds import initramfs, linux, programs
 from dmagate.cell.guests import GuestCache
 from dmagate.kernels import kernel
 from dmagate.machine.spec import DUT, PEER, Limits
-from dmagate.machine.vm import Machine
 
 PROGRAMS = ("stream.c", "netprobe.c")
 NUMA = ["-smp", "2,sockets=2", "-m", "1024"]
@@ -34,15 +33,15 @@ def counters(agent, slot=DUT):
 @contextmanager
 def booted(spec):
     """The kernel must end without a bug report."""
-    with Machine(replace(spec, limits=Limits(600, 240))) as machine:
-        try:
-            machine.start()
-            machine.await_boot()
-            yield machine
-        finally:
-            machine.board.drain()
-            print(machine.console.text()[-6000:])
-        assert machine.console.reports == []
+    guests = GuestCache()
+    try:
+        machine = guests.boot(replace(spec, limits=Limits(600, 240)))
+        yield machine
+    finally:
+        guests.look()
+        print(guests.console[-6000:])
+        guests.discard()
+    assert machine.console.reports == []
 
 
 class Stack:

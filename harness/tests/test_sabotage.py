@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 from helpers import Dmagate, slow
+from stack import booted
 
 from dmagate import paths
+from dmagate.guest.stops import Stops
 
 ONE_CELL = "run -j1 --timeout 4 -p strict -d virtio-net -k firewall.rewrite"
 SABOTAGE = {
@@ -128,6 +130,34 @@ def test_a_guest_that_does_not_boot(dmagate):
     ran = dmagate("run -p strict -d nvme -k window --append rdinit=/none").exits(3)
     assert "Kernel panic" in ran.stdout
     assert set(ran.verdicts.values()) == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "crashes", "code"),
+    [("mp_irqdomain_alloc", 3, 1, 0), slow("mp_irqdomain_alloc", 3, 2, 3), ("clockevents_register_device", 0, 1, 3)],
+)
+def test_only_linuxs_race_with_its_timer_earns_a_second_boot(dmagate, reference, function, argument, crashes, code):
+    """A pointer that the function is given becomes 1, so the kernel really crashes in it."""
+    with booted(reference.spec("off", "nvme", "none")) as machine:
+        addresses = Stops(machine).entries([function])
+    sabotage = f"""
+from dmagate.machine.vm import Machine
+await_boot, start, left = Machine.await_boot, Machine.start, [{addresses}] * {crashes}
+def started(self):
+    self.debugger.set_breakpoints(left[0] if left else (), on=True)
+    start(self)
+def crashing(self):
+    if doomed := bool(left):
+        self.debugger.wait_for_halt("not called")
+        self.debugger.set_breakpoints(left.pop(), on=False)
+        self.debugger._ask("P%x=01" % self.spec.architecture.argument_registers[{argument}] + "00" * 7)
+        self.debugger.resume()
+    await_boot(self)
+    assert not doomed
+Machine.start, Machine.await_boot = started, crashing"""
+    ran = dmagate("run -j1 -p deferred -d nvme -k window.read", sabotage=sabotage).exits(code)
+    assert ran.cell["verdict"] == ("inconclusive" if code else "exposed")
+    assert (f"RIP: 0010:{function}+" in ran.stdout) == bool(code)
 
 
 def descendants(pid):

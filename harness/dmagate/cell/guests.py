@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dmagate.cell.readback import Readback, read_back
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import GuestLost, Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
 from dmagate.machine.vm import Machine
 from dmagate.scenarios.guest import Guest
@@ -34,8 +34,21 @@ class GuestCache:
     def is_broken(self, spec: Spec) -> bool:
         return bool(self.broken) and spec == self._spec
 
+    def boot(self, spec: Spec, *, may_repeat: bool = True) -> Machine:
+        self.discard()
+        self.machine = Machine(spec, self.given)
+        self.machine.start()
+        frames.layers()  # loads while the guest boots
+        try:
+            self.machine.await_boot()
+        except GuestLost:
+            if may_repeat and self.machine.crashed_by_chance():
+                return self.boot(spec, may_repeat=False)
+            raise
+        return self.machine
+
     def guest(self, spec: Spec, *, driven: bool = True) -> tuple[Guest, Readback]:
-        """A machine that does not boot is tried once, and not again for each of its cells.
+        """A machine that does not boot is not tried again for each of its cells.
 
         Unless `driven`, the device need not work: it is set up only when it is first used.
         """
@@ -46,12 +59,7 @@ class GuestCache:
             raise failure
         try:
             if not self._ready:
-                self.discard()
-                self.machine = Machine(spec, self.given)
-                self.machine.start()
-                frames.layers()  # loads while the guest boots
-                self.machine.await_boot()
-                guest = Guest(self.machine)
+                guest = Guest(self.boot(spec))
                 self._ready = guest, read_back(guest)
             if driven:
                 _ = self._ready[0].driver

@@ -20,6 +20,10 @@ from dmagate.machine.process import Process
 from dmagate.machine.spec import DUT, PEER, SPARE, Spec
 from dmagate.machine.wire import Wire
 
+# On x86, this gives the timer's interrupt its new chip before the chip's data, with interrupts on. A tick between the
+# two crashes Linux, before it has looked at any PCI device.
+RACES_AT_BOOT = "mp_irqdomain_alloc+"
+
 
 class Machine:
     """Starts QEMU, paused."""
@@ -100,6 +104,11 @@ class Machine:
                 raise
             option = self.spec.architecture.vital_options[0]
             raise GuestLost(f"{error} with nothing on the console; is CONFIG_{option} set?") from error
+
+    def crashed_by_chance(self) -> bool:
+        """Whether a boot that failed has met a known race in Linux."""
+        self.last_words()  # reads the console to its end
+        return any("NULL pointer" in each for each in self.console.reports) and RACES_AT_BOOT in self.console.text()
 
     def require_nic(self) -> None:
         """A kernel may well report a bug when its device vanishes, and that is no effect of a fault."""

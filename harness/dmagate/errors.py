@@ -21,5 +21,9 @@ class GuestLost(Inconclusive):
     """The guest or QEMU died or stopped answering."""
 
 
+class BootRace(GuestLost):
+    """The kernel crashed by chance while it booted, in a known race that has nothing to do with DMA."""
+
+
 class NotApplicable(Exception):
     """A static fact rules a cell or a variant out. The message names it."""

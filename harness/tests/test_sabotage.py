@@ -130,19 +130,24 @@ def test_a_guest_that_does_not_boot(dmagate):
     ran = dmagate("run -p strict -d nvme -k window --append rdinit=/none").exits(3)
     assert "Kernel panic" in ran.stdout
     assert set(ran.verdicts.values()) == {"inconclusive"}
+    assert all("panicked while it booted: VFS: Unable to mount" in cell["reason"] for cell in ran.cells.values())
+
+
+@pytest.fixture(scope="module")
+def entries(reference):
+    with booted(reference.spec("off", "nvme", "none")) as machine:
+        return {name: Stops(machine).entries([name]) for name in ("mp_irqdomain_alloc", "clockevents_register_device")}
 
 
 @pytest.mark.parametrize(
     ("function", "argument", "crashes", "code"),
     [("mp_irqdomain_alloc", 3, 1, 0), slow("mp_irqdomain_alloc", 3, 2, 3), ("clockevents_register_device", 0, 1, 3)],
 )
-def test_only_linuxs_race_with_its_timer_earns_a_second_boot(dmagate, reference, function, argument, crashes, code):
+def test_only_linuxs_race_with_its_timer_earns_a_second_boot(dmagate, entries, function, argument, crashes, code):
     """A pointer that the function is given becomes 1, so the kernel really crashes in it."""
-    with booted(reference.spec("off", "nvme", "none")) as machine:
-        addresses = Stops(machine).entries([function])
     sabotage = f"""
 from dmagate.machine.vm import Machine
-await_boot, start, left = Machine.await_boot, Machine.start, [{addresses}] * {crashes}
+await_boot, start, left = Machine.await_boot, Machine.start, [{entries[function]}] * {crashes}
 def started(self):
     self.debugger.set_breakpoints(left[0] if left else (), on=True)
     start(self)

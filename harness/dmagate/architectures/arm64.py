@@ -41,6 +41,7 @@ class Arm64(Architecture):
     kernel_bits = 0xFF << 48  # the top byte may be KASAN's tag
     system_call_prefix = "__arm64_sys_"
     oops = rb"Unable to handle kernel |Internal error: |SError Interrupt|Insufficient stack space"
+    boot_races = ()
     faulting_frame = "pc : "
 
     def is_image(self, header: bytes) -> bool:

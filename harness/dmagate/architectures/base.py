@@ -76,6 +76,7 @@ class Architecture(ABC):
     kernel_bits: ClassVar[int]  # that are set in every address of the kernel's
     system_call_prefix: ClassVar[str]  # of the functions that serve them
     oops: ClassVar[bytes]  # a pattern for the first line of the bug reports that are its own
+    boot_races: ClassVar[tuple[str, ...]]  # a pattern for the report of each crash that a boot can meet by chance
     faulting_frame: ClassVar[str]  # marks the line of a report that is no return address
 
     @abstractmethod

@@ -50,6 +50,9 @@ class X86(Architecture):
     kernel_bits = 0xFFFF8 << 44
     system_call_prefix = "__x64_sys_"
     oops = rb"general protection|[\w -]+: [0-9a-f]{4} \[#\d+\]"  # a trap, on kernels that do not put Oops before it
+    # This function gives the timer's interrupt its new chip before the chip's data, with interrupts on. A tick between
+    # the two crashes Linux, before it has looked at any PCI device.
+    boot_races = (r"(?s)BUG: kernel NULL pointer.{,4000}RIP: 0010:mp_irqdomain_alloc\+.{,4000} setup_IO_APIC\+",)
     faulting_frame = "RIP:"
 
     def is_image(self, header: bytes) -> bool:

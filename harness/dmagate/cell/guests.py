@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dmagate.cell.readback import Readback, read_back
-from dmagate.errors import GuestLost, Inconclusive, NotApplicable
+from dmagate.errors import BootRace, Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
 from dmagate.machine.vm import Machine
 from dmagate.scenarios.guest import Guest
@@ -41,10 +41,10 @@ class GuestCache:
         frames.layers()  # loads while the guest boots
         try:
             self.machine.await_boot()
-        except GuestLost:
-            if may_repeat and self.machine.crashed_by_chance():
-                return self.boot(spec, may_repeat=False)
-            raise
+        except BootRace:
+            if not may_repeat:
+                raise
+            return self.boot(spec, may_repeat=False)
         return self.machine
 
     def guest(self, spec: Spec, *, driven: bool = True) -> tuple[Guest, Readback]:

@@ -1,6 +1,7 @@
 """One QEMU process and its connections, and the standalone NIC if the device is that."""
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
 from dmagate.builds import nic
-from dmagate.errors import GuestLost
+from dmagate.errors import BootRace, GuestLost
 from dmagate.machine.agent import Agent
 from dmagate.machine.channels import Switchboard
 from dmagate.machine.console import Console
@@ -19,10 +20,6 @@ from dmagate.machine.monitor import Monitor
 from dmagate.machine.process import Process
 from dmagate.machine.spec import DUT, PEER, SPARE, Spec
 from dmagate.machine.wire import Wire
-
-# On x86, this gives the timer's interrupt its new chip before the chip's data, with interrupts on. A tick between the
-# two crashes Linux, before it has looked at any PCI device.
-RACES_AT_BOOT = "mp_irqdomain_alloc+"
 
 
 class Machine:
@@ -100,15 +97,23 @@ class Machine:
         try:
             self.agent.await_greeting(self.spec.limits.boot)
         except GuestLost as error:
-            if self.console.buffer or self.process.failure():
+            self._read_out()
+            said, architecture = self.console.text(), self.spec.architecture
+            if panic := re.search("Kernel panic - not syncing: (.{1,200})", said):
+                kind = BootRace if any(re.search(race, said) for race in architecture.boot_races) else GuestLost
+                raise kind(f"the kernel panicked while it booted: {panic[1]}") from error
+            if said or self.process.failure():
                 raise
-            option = self.spec.architecture.vital_options[0]
-            raise GuestLost(f"{error} with nothing on the console; is CONFIG_{option} set?") from error
+            # A KVM that opens may still run nothing, so there the silence says nothing of the kernel.
+            hint = f"; is CONFIG_{architecture.vital_options[0]} set?" * (self.spec.accel != "kvm")
+            raise GuestLost(f"{error} with nothing on the console{hint}") from error
 
-    def crashed_by_chance(self) -> bool:
-        """Whether a boot that failed has met a known race in Linux."""
-        self.last_words()  # reads the console to its end
-        return any("NULL pointer" in each for each in self.console.reports) and RACES_AT_BOOT in self.console.text()
+    def _read_out(self) -> None:
+        """Take in what has been sent, but not all of a flood."""
+        with suppress(GuestLost):
+            for _ in range(100):
+                if not self.board.drain():
+                    break
 
     def require_nic(self) -> None:
         """A kernel may well report a bug when its device vanishes, and that is no effect of a fault."""
@@ -117,10 +122,7 @@ class Machine:
 
     def last_words(self) -> list[str]:
         """The end of the console, and of the messages of a program that failed."""
-        with suppress(GuestLost):
-            for _ in range(100):
-                if not self.board.drain():
-                    break
+        self._read_out()
         if self.agent.closed:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(1)

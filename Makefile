@@ -49,7 +49,9 @@ docs: setup
 dist: setup
 	$(BIN)/python harness/tools/dist.py $(ARGS)
 
+# Under PYTHONDONTWRITEBYTECODE, which many containers set, each worker would compile each changed file again.
 setup: packages .venv/installed
+	@$(BIN)/python -m compileall -q harness/dmagate
 
 packages:
 	@sh harness/tools/install-packages.sh
@@ -60,6 +62,4 @@ test-packages: packages
 .venv/installed: pyproject.toml | packages
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	@# Under PYTHONDONTWRITEBYTECODE, which many containers set, each worker would compile the package again.
-	@$(BIN)/python -m compileall -q harness/dmagate
 	@touch $@

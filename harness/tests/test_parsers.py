@@ -1,10 +1,12 @@
 import socket
 import struct
+from io import BytesIO
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scapy.utils import RawPcapReader
 
 from dmagate import PAGE
 from dmagate.devices.span import Span, cut
@@ -75,6 +77,13 @@ def test_only_the_kernels_bug_reports_count(cuts):
     for piece in in_pieces("".join(f"[  1.5][ T1] {line}\r\n" for line in others + reports).encode(), cuts):
         console.feed(piece)
     assert console.reports == reports
+
+
+@given(st.lists(st.binary(min_size=1, max_size=9018), max_size=5))
+def test_a_capture_file_holds_each_frame_whole(captured):
+    with RawPcapReader(BytesIO(frames.pcap(captured))) as reader:
+        read = [(data, facts.usec, facts.wirelen) for data, facts in reader]
+    assert (reader.linktype, read) == (1, [(data, at, len(data)) for at, data in enumerate(captured)])
 
 
 def test_a_flooded_console_keeps_its_start_its_end_and_its_reports():

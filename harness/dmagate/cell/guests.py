@@ -38,7 +38,8 @@ class GuestCache:
         self.discard()
         self.machine = Machine(spec, self.given)
         self.machine.start()
-        frames.layers()  # loads while the guest boots
+        if "network" in spec.device.can:
+            frames.layers()  # loads while the guest boots
         try:
             self.machine.await_boot()
         except BootRace:

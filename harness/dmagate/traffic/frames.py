@@ -1,16 +1,17 @@
 """Builds and parses the frames on the wire."""
 
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from io import BytesIO
 from types import ModuleType
 from typing import Any, Literal
 
 HARNESS_MAC = "52:54:00:00:00:fe"
 ETHERNET_HEADER = 14
 EXPERIMENTAL_TYPE = 0x88B5
+PCAP_HEADER = struct.pack("<I2H4I", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)  # version 2.4, whole frames, Ethernet
 
 Family = Literal[4, 6]
 
@@ -87,10 +88,9 @@ def parse(frame: bytes) -> Seen:
 
 
 def pcap(captured: Iterable[bytes]) -> bytes:
-    """A capture file. Its time stamps only count the frames, since the guest's clock stops during a trial."""
-    file = BytesIO()
-    writer = layers().PcapWriter(file, linktype=1)
-    writer.write_header(None)
-    for number, frame in enumerate(captured):
-        writer.write_packet(frame, sec=0, usec=number)
-    return file.getvalue()
+    """A capture file. Its time stamps only count the frames, since the guest's clock stops during a trial.
+
+    Every cell has one, also on a disk, and no run should wait for scapy to load just for that.
+    """
+    records = (struct.pack("<4I", 0, at, len(frame), len(frame)) + frame for at, frame in enumerate(captured))
+    return PCAP_HEADER + b"".join(records)

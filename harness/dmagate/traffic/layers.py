@@ -11,6 +11,5 @@ logging.getLogger("scapy").setLevel(logging.ERROR)
 from scapy.layers.inet import ICMP, IP, TCP, UDP  # noqa: E402
 from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6  # noqa: E402
 from scapy.layers.l2 import Ether  # noqa: E402
-from scapy.utils import PcapWriter  # noqa: E402
 
-__all__ = ["ICMP", "IP", "TCP", "UDP", "Ether", "ICMPv6EchoReply", "ICMPv6EchoRequest", "IPv6", "PcapWriter"]
+__all__ = ["ICMP", "IP", "TCP", "UDP", "Ether", "ICMPv6EchoReply", "ICMPv6EchoRequest", "IPv6"]

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 from helpers import Dmagate, slow
+from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
 from dmagate import paths
@@ -185,7 +186,7 @@ def test_a_cell_keeps_its_files_and_can_be_repeated(matrix, dmagate):
     folder, packet = matrix.out / "cells" / name, matrix.cells[name]["evidence"]["packet"]
     assert packet["before"] != packet["after"]
     assert "Linux version" in (folder / "console.log").read_text()
-    assert any(frame.haslayer("UDP") for frame in rdpcap(str(folder / "packets.pcap")))
+    assert any(frame.haslayer(UDP) for frame in rdpcap(str(folder / "packets.pcap")))
     again = dmagate(*shlex.split((folder / "repeat.sh").read_text())[1:]).exits(0)
     again.out /= "repeat"
     assert again.verdicts == {name: "exposed"}
@@ -200,13 +201,14 @@ def test_igb_keeps_its_pages_mapped_and_needs_shadow_buffers(dmagate, reference,
     assert "mapping: live" in ran.cells["firewall.rewrite.untrusted.igb.intel"]["reason"]
 
 
-@pytest.mark.parametrize("protections", ["deferred,strict", slow("deferred,hardened")])
+@pytest.mark.parametrize("protections", ["deferred,strict", slow("hardened")])
 def test_the_other_iommus(dmagate, reference, protections):
     scenarios = "sweep.window or reach.flush or sweep.other or "
     scenarios += "unmapped or rights.transmit or window.read or window.write or subpage.write or pool.handle"
     ran = dmagate(f"run -d virtio-net -p {protections} --iommu intel-fs,amd,viommu -k", scenarios)
     assert surprises(ran) == {}
-    assert ran.exits(0).verdicts["window.read.deferred.virtio-net.viommu"] == "n/a"
+    verdicts = ran.exits(0).verdicts
+    assert {verdicts[f"window.read.{each}.virtio-net.viommu"] for each in protections.split(",")} == {"n/a"}
 
 
 def test_the_driver_checks_work_without_damn(dmagate, reference):

@@ -52,6 +52,13 @@ def test_nothing_applicable_exits_4_and_says_why(dmagate, reference):
     dmagate("run -d nvme -k e1000e").exits(4)
 
 
+def test_progress_counts_only_the_cells_that_run(dmagate, reference):
+    often = "from dmagate import progress; progress.PIPE_INTERVAL = 0"
+    ran = dmagate("run -p off -d e1000e -k", "ring.id or memory.unmapped", sabotage=often).exits(0)
+    assert sorted(ran.verdicts.values()) == ["exposed", "n/a"]
+    assert "running 1 cell: 1/1\n" in ran.stderr
+
+
 def test_a_crash_exits_3(dmagate):
     ran = dmagate("list", sabotage="import dmagate.scenarios.catalogue as c; c.load = None")
     assert (ran.code, "crashed" in ran.stderr) == (3, True)

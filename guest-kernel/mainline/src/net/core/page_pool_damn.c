@@ -86,14 +86,14 @@ void page_pool_damn_uninit(struct page_pool *pool)
 	kfree(pool->damn);
 }
 
-static noinline bool refill(struct page_pool *pool, gfp_t gfp)
+static noinline bool refill_and_attach(struct page_pool *pool, netmem_ref netmem, gfp_t gfp)
 {
 	struct damn_reserve *reserve = pool->damn;
 
 	if (damn_reserve_fill(reserve, pool->p.dev, gfp & ~(GFP_ZONEMASK | __GFP_COMP)) &&
 	    !pfn_fits(reserve->pfn + reserve->count - 1))
 		damn_reserve_empty(reserve);
-	return reserve->count;
+	return reserve->count && page_pool_damn_attach(pool, netmem, gfp);
 }
 
 /* The reserve needs no lock, since the driver keeps a pool's allocations apart. */
@@ -102,8 +102,8 @@ bool page_pool_damn_attach(struct page_pool *pool, netmem_ref netmem, gfp_t gfp)
 	struct page *page = __netmem_to_page(netmem);
 	struct damn_reserve *reserve = pool->damn;
 
-	if (unlikely(!reserve->count) && !refill(pool, gfp))
-		return false;
+	if (unlikely(!reserve->count))
+		return refill_and_attach(pool, netmem, gfp);
 
 	page->pp_magic |= reserve->pfn << PP_DMA_INDEX_SHIFT;
 	netmem_set_dma_addr(netmem, reserve->dma);
@@ -115,43 +115,36 @@ bool page_pool_damn_attach(struct page_pool *pool, netmem_ref netmem, gfp_t gfp)
 void page_pool_damn_detach(netmem_ref netmem)
 {
 	struct page *page = __netmem_to_page(netmem);
+	unsigned long pfn = back_pfn(page);
 
-	if (page->pp_magic & PP_DMA_INDEX_MASK) {
-		damn_front_detach(back_of(page));
+	if (pfn) {
 		page->pp_magic &= ~PP_DMA_INDEX_MASK;
 		page->dma_addr = 0;
+		damn_front_detach(pfn_to_page(pfn));
 	}
-}
-
-static noinline void sync_whole(const struct page *page, unsigned int offset, unsigned int size)
-{
-	damn_front_copy(back_of(page), offset, min_t(u64, (u64)offset + size, PAGE_SIZE),
-			DAMN_COPY_HEAD);
 }
 
 /* A buffer's first and last granules are never pending, so neighbours do not disturb it. */
 void page_pool_damn_sync(const struct page_pool *pool, const struct page *page,
 			 unsigned int offset, unsigned int size)
 {
-	unsigned long pfn = back_pfn(page), last;
+	unsigned long start = offset, end = start + size, pfn = back_pfn(page), first, last;
 	const struct page *back = pfn_to_page(pfn);
 	struct damn_front *front;
-	unsigned int first;
 
-	if (size <= MAX(COPYBREAK, HEADERS + 2 * DAMN_GRANULE))
-		return sync_whole(page, offset, size);
-	if (unlikely((u64)offset + size > PAGE_SIZE || READ_ONCE(pool->slow.netdev->damn_copies)))
-		return sync_whole(page, offset, size);
+	if (size <= MAX(COPYBREAK, HEADERS + 2 * DAMN_GRANULE) ||
+	    unlikely(end > PAGE_SIZE || READ_ONCE(pool->slow.netdev->damn_copies)))
+		return damn_front_copy(back, start, min(end, PAGE_SIZE), DAMN_COPY_HEAD);
 
-	first = ALIGN(offset + HEADERS, DAMN_GRANULE);
-	last = BIT((offset + size - 1) / DAMN_GRANULE);
+	first = ALIGN(start + HEADERS, DAMN_GRANULE);
+	last = BIT((end - 1) / DAMN_GRANULE);
 	front = damn_front_of(compound_head(back), back);
-	front->pending &= ~(2 * last - BIT(offset / DAMN_GRANULE));
+	front->pending &= ~(last | (last - BIT(start / DAMN_GRANULE)));
 	front->pending |= last - BIT(first / DAMN_GRANULE);
 
-	this_cpu_add(*pool->damn->copied, first - offset);
-	memcpy(page_address(page) + offset, damn_read_once(__va(PFN_PHYS(pfn))) + offset,
-	       first - offset);
+	this_cpu_add(*pool->damn->copied, first - start);
+	memcpy(page_address(page) + start, damn_read_once(__va(PFN_PHYS(pfn))) + start,
+	       first - start);
 }
 EXPORT_SYMBOL(page_pool_damn_sync);
 
@@ -213,10 +206,11 @@ static noinline int spoilt(const struct page *page, unsigned int start, unsigned
 	return SPOILT;
 }
 
-/* Whether the bytes just before @start are pending too, so that the driver has passed some. */
-static __always_inline bool starts_too_late(const struct damn_front *front, unsigned int start)
+/* Whether the bytes on both sides of @start are pending, so that the driver has passed some. */
+static __always_inline bool starts_too_late(const struct damn_front *front, unsigned int start,
+					    unsigned int first)
 {
-	return unlikely(front->pending & BIT(start / DAMN_GRANULE)) && start &&
+	return unlikely(first <= start) && start &&
 	       (front->pending & BIT((start - 1) / DAMN_GRANULE));
 }
 
@@ -226,7 +220,8 @@ static __always_inline unsigned int first_pending(unsigned long pending)
 }
 
 /* For an skb that the driver has built around a front page */
-static __always_inline int complete_head(struct sk_buff *skb, struct page *page, bool entering)
+static __always_inline int complete_front(struct sk_buff *skb, struct page *page,
+					  unsigned int nr_frags, bool entering)
 {
 	unsigned int start = offset_in_page(skb->data), end = start + skb_headlen(skb), first, keep;
 	struct page *back = back_of(page), *head = compound_head(back);
@@ -240,13 +235,13 @@ static __always_inline int complete_head(struct sk_buff *skb, struct page *page,
 		goto out;
 	front->pending ^= pending;
 	first = first_pending(pending);
-	if (unlikely(first >= end || start == end))
-		goto out;
 	if (unlikely(first <= start))
-		return spoilt(page, start, end);
+		return start == end ? outcome_of(head) : spoilt(page, start, end);
+	if (unlikely(first >= end))
+		goto out;
 
 	keep = headers_length(skb->protocol, skb->data, first - start);
-	if (!entering || shinfo->nr_frags == MAX_SKB_FRAGS || !offsets_fit(skb, keep)) {
+	if (!entering || nr_frags == MAX_SKB_FRAGS || !offsets_fit(skb, keep)) {
 		damn_front_copy(back, first, end, DAMN_COPY_SEAL);
 		goto out;
 	}
@@ -255,17 +250,30 @@ static __always_inline int complete_head(struct sk_buff *skb, struct page *page,
 	skb->tail -= end - start;
 	skb->data_len += end - start;
 	skb->truesize += end - start;
-	if (shinfo->nr_frags)
-		memmove(&shinfo->frags[1], shinfo->frags, shinfo->nr_frags * sizeof(skb_frag_t));
-	shinfo->nr_frags++;
+	if (nr_frags)
+		memmove(&shinfo->frags[1], shinfo->frags, nr_frags * sizeof(skb_frag_t));
+	shinfo->nr_frags = nr_frags + 1;
 	lend(shinfo->frags, head, back, start, end - start);
 out:
 	return outcome_of(head);
 }
 
-static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, bool take_headers)
+static __always_inline int complete_head(struct sk_buff *skb, unsigned int nr_frags, bool entering)
 {
-	unsigned int start = skb_frag_off(frag), end = start + skb_frag_size(frag);
+	if (!skb->head_frag || !is_front(virt_to_page(skb->head)))
+		return 0;
+	return complete_front(skb, virt_to_page(skb->head), nr_frags, entering);
+}
+
+/* Only after eth_type_trans(): napi_gro_frags() has yet to find the protocol. */
+static __always_inline bool is_bare(const struct sk_buff *skb)
+{
+	return !skb_headlen(skb) && skb_mac_header_was_set(skb) && skb_mac_offset(skb) < 0;
+}
+
+static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, bool may_pull)
+{
+	unsigned int start = skb_frag_off(frag), end = start + skb_frag_size(frag), first;
 	struct page *page = __netmem_to_page(frag->netmem), *back, *head;
 	struct damn_front *front;
 	unsigned long pending;
@@ -279,7 +287,8 @@ static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, 
 	pending = start < end ? front->pending & damn_granules(start, end) : 0;
 	if (!pending)
 		return outcome_of(head);
-	if (starts_too_late(front, start)) {
+	first = first_pending(pending);
+	if (starts_too_late(front, start, first)) {
 		/* The end of the head was taken from there. */
 		memset(skb->data, 0, skb_headlen(skb));
 		return spoilt(page, start, end);
@@ -287,9 +296,9 @@ static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, 
 	front->pending ^= pending;
 
 	/* GRO would seal a frag that it has to find the headers in. */
-	if (take_headers) {
+	if (may_pull && is_bare(skb)) {
 		void *data = page_address(page) + start;
-		unsigned int have = min_t(u32, first_pending(pending) - start, skb->end - skb->tail);
+		unsigned int have = min_t(u32, first - start, skb->end - skb->tail);
 		unsigned int take = headers_length(skb->protocol, data, have);
 
 		memcpy(skb_tail_pointer(skb), data, take);
@@ -304,58 +313,38 @@ static __always_inline int complete_frag(struct sk_buff *skb, skb_frag_t *frag, 
 	return outcome_of(head);
 }
 
-/* Only after eth_type_trans(): napi_gro_frags() has yet to find the protocol. */
-static __always_inline bool is_bare(const struct sk_buff *skb)
-{
-	return !skb_headlen(skb) && skb_mac_header_was_set(skb) && skb_mac_offset(skb) < 0;
-}
-
-static int complete_in_place(struct sk_buff *skb);
-
-/* All but the head and the first frag, which are all that most skbs have */
-static noinline int complete_rest(struct sk_buff *skb)
+static noinline int complete_skb(struct sk_buff *skb, bool entering)
 {
 	struct skb_shared_info *shinfo = skb_shinfo(skb);
 	struct sk_buff *next;
 	int i, outcome = 0;
 
-	for (i = 1; i < shinfo->nr_frags; i++)
-		outcome |= complete_frag(skb, &shinfo->frags[i], false);
+	for (i = 0; i < shinfo->nr_frags; i++)
+		outcome |= complete_frag(skb, &shinfo->frags[i], entering && !i);
 	skb_walk_frags(skb, next)
-		outcome |= complete_in_place(next);
-	return outcome;
-}
-
-static __always_inline int complete_skb(struct sk_buff *skb, bool entering)
-{
-	struct skb_shared_info *shinfo = skb_shinfo(skb);
-	int outcome = 0;
-
-	if (shinfo->nr_frags)
-		outcome = complete_frag(skb, shinfo->frags, entering && is_bare(skb));
-	if (shinfo->nr_frags > 1 || shinfo->frag_list)
-		outcome |= complete_rest(skb);
-	if (skb->head_frag && is_front(virt_to_page(skb->head)))
-		outcome |= complete_head(skb, virt_to_page(skb->head), entering);
-	return outcome;
-}
-
-static noinline int complete_in_place(struct sk_buff *skb)
-{
-	return complete_skb(skb, false);
+		outcome |= complete_skb(next, false);
+	return outcome | complete_head(skb, shinfo->nr_frags, entering);
 }
 
 /* See skb_damn_complete(). */
 void __skb_damn_complete(struct sk_buff *skb)
 {
-	complete_in_place(skb);
+	complete_skb(skb, false);
 }
 
 /* See skb_damn_enter(). */
 void __skb_damn_enter(struct sk_buff *skb)
 {
-	int outcome = complete_skb(skb, true);
+	struct skb_shared_info *shinfo = skb_shinfo(skb);
+	int outcome;
 
+	/* Most skbs have one received buffer, and the code for that alone is much shorter. */
+	if (!shinfo->frag_list && !shinfo->nr_frags)
+		outcome = complete_head(skb, 0, true);
+	else if (!shinfo->frag_list && shinfo->nr_frags == 1 && !skb->head_frag)
+		outcome = complete_frag(skb, shinfo->frags, true);
+	else
+		outcome = complete_skb(skb, true);
 	if (likely(!outcome))
 		return;
 

@@ -39,7 +39,7 @@ def booted(spec):
         yield machine
     finally:
         guests.look()
-        print(guests.console[-6000:])
+        print(guests.console[-6000:], *guests.last_words[-3:], sep="\n")  # QEMU's own come last
         guests.discard()
     assert machine.console.reports == []
 

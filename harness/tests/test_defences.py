@@ -1,7 +1,9 @@
 """Shadow buffers, DAMN and dmapool as working parts of a kernel."""
 
+import errno
 import json
 import re
+import socket
 import subprocess
 from dataclasses import replace
 
@@ -21,7 +23,7 @@ from dmagate.bench import dmapool
 from dmagate.builds import initramfs, linux, programs
 from dmagate.builds.tree import build_tree
 from dmagate.cell.guests import GuestCache
-from dmagate.guest.session import SO_RCVBUFFORCE, set_option
+from dmagate.guest.session import SO_RCVBUFFORCE, set_option, socket_address
 from dmagate.kernels import kernel
 from dmagate.machine.spec import DUT, PEER
 from dmagate.sources import origin
@@ -126,6 +128,20 @@ def test_every_buffer_mode_carries_a_stream(reference, device, mtu, properties, 
         assert seen["shadow_bytes"] < 8 << 20
         assert not append or seen["mapped_bytes"] / seen["chunks"] > 512 << 10
         survives_unbinding_with_data_queued(net)
+
+
+def test_virtio_net_can_be_reset_while_its_wire_is_full(reference):
+    """The peer takes no frames while it has no driver, so they wait in QEMU and in the transmit ring."""
+    with stack(reference, "damn", "virtio-net") as net:
+        net.shell(f"""
+            /bin/ip neighbour add 10.0.0.2 lladdr {PEER.mac} dev dut
+            echo {PEER.pci_address} >/sys/bus/pci/devices/{PEER.pci_address}/driver/unbind""")
+        fd = net.agent.call(Sys.SOCKET, socket.AF_INET, socket.SOCK_DGRAM, 0)
+        send = Call(
+            Sys.SENDTO, fd, bytes(1400), 1400, socket.MSG_DONTWAIT, *socket_address("10.0.0.2", 9), may_fail=True
+        )
+        assert any(net.agent.run(*[send] * 8)[0].value == -errno.EAGAIN for _ in range(1000))
+        assert re.search(r"RX:\s+64\n", net.shell("ethtool -G dut rx 64 tx 64; ethtool -g dut"))
 
 
 @pytest.mark.slow

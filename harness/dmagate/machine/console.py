@@ -7,6 +7,7 @@ from dmagate.architectures import X86_64, Architecture
 from dmagate.machine.channels import Channel, Switchboard
 
 MAX_LOG = 256 << 10
+PANIC = re.compile("Kernel panic - not syncing: (.{1,200})")
 # A driver's complaint, an IOMMU fault and a bare panic are not reports.
 REPORT = (
     rb"^(?:<\d+>)?(?:\[[^\]\n]*\] ?)*((?:BUG[: ]|kernel BUG at|Oops|WARNING: |UBSAN:|%b"
@@ -42,4 +43,4 @@ class Console(Channel):
     def last_lines(self, count: int = 12) -> list[str]:
         """A panic's reason comes before a long trace, so it is kept too."""
         lines = [line[:200] for line in self.text().split("\n") if line]
-        return [line for line in lines[:-count] if "Kernel panic" in line][-1:] + lines[-count:]
+        return [line for line in lines[:-count] if PANIC.search(line)][-1:] + lines[-count:]

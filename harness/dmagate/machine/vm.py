@@ -13,7 +13,7 @@ from dmagate.builds import nic
 from dmagate.errors import BootRace, GuestLost
 from dmagate.machine.agent import Agent
 from dmagate.machine.channels import Switchboard
-from dmagate.machine.console import Console
+from dmagate.machine.console import PANIC, Console
 from dmagate.machine.debugger import Debugger
 from dmagate.machine.generic import DISK_SIZE
 from dmagate.machine.monitor import Monitor
@@ -99,7 +99,7 @@ class Machine:
         except GuestLost as error:
             self._read_out()
             said, architecture = self.console.text(), self.spec.architecture
-            if panic := re.search("Kernel panic - not syncing: (.{1,200})", said):
+            if panic := PANIC.search(said):
                 kind = BootRace if any(re.search(race, said) for race in architecture.boot_races) else GuestLost
                 raise kind(f"the kernel panicked while it booted: {panic[1]}") from error
             if said or self.process.failure():

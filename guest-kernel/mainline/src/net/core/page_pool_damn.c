@@ -139,6 +139,7 @@ void page_pool_damn_sync(const struct page_pool *pool, const struct page *page,
 	first = ALIGN(start + HEADERS, DAMN_GRANULE);
 	last = BIT((end - 1) / DAMN_GRANULE);
 	front = damn_front_of(compound_head(back), back);
+	/* This is damn_granules(start, end), which takes more instructions for each packet. */
 	front->pending &= ~(last | (last - BIT(start / DAMN_GRANULE)));
 	front->pending |= last - BIT(first / DAMN_GRANULE);
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ from helpers import Dmagate, slow
 from stack import booted
 
 from dmagate import paths
+from dmagate.errors import GuestLost
 from dmagate.guest.stops import Stops
+from dmagate.machine.spec import Limits
+from dmagate.machine.vm import Machine
 
 ONE_CELL = "run -j1 --timeout 4 -p strict -d virtio-net -k firewall.rewrite"
 SABOTAGE = {
@@ -131,6 +135,17 @@ def test_a_guest_that_does_not_boot(dmagate):
     assert "Kernel panic" in ran.stdout
     assert set(ran.verdicts.values()) == {"inconclusive"}
     assert all("panicked while it booted: VFS: Unable to mount" in cell["reason"] for cell in ran.cells.values())
+
+
+@pytest.mark.parametrize(("accel", "blamed"), [("tcg", True), ("kvm", False)])
+def test_silence_is_blamed_on_the_kernels_console_only_under_tcg(reference, accel, blamed):
+    """The guest is never resumed. Where the host has no KVM, QEMU takes the second accelerator."""
+    spec = reference.spec("off", "nvme", "none")
+    with Machine(replace(spec, accel=accel, qemu_arguments=("-accel", "tcg"), limits=Limits(boot=0.2))) as machine:
+        machine.monitor.connect()
+        with pytest.raises(GuestLost, match="nothing on the console") as lost:
+            machine.await_boot()
+    assert ("CONFIG_SERIAL_8250_CONSOLE" in str(lost.value)) == blamed
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The verdicts of real guests, against what each protection is meant to stop."""
 
+import re
 import shlex
 
 import pytest
@@ -224,6 +225,18 @@ def test_three_shards_merged_equal_one_run(dmagate, matrix):
     assert merged.verdicts.items() <= matrix.verdicts.items()
     assert "has no result" in dmagate("merge 1 3").exits(3).stdout
     dmagate("merge 1 2").exits(3)  # the third is empty
+
+
+def test_the_page_is_prepared_once_while_a_guest_boots(dmagate, reference):
+    watch = """
+import sys
+from dmagate.machine.vm import Machine
+from dmagate.reports import html
+start, load = Machine.start, html.load_templates
+Machine.start = lambda self: print("started", file=sys.stderr) or start(self)
+html.load_templates = lambda: print("prepared", file=sys.stderr) or load()"""
+    ran = dmagate("run -j1 -p deferred,strict -d nvme -k window.read --append rdinit=/none", sabotage=watch).exits(3)
+    assert re.findall("^(started|prepared)$", ran.stderr, re.M) == ["started", "prepared", "started"]
 
 
 def test_a_users_scenario_runs_through_the_public_api(dmagate, reference):

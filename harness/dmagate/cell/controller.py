@@ -40,8 +40,7 @@ class _Controller:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[plugin.WORK] = self._work
-        if self._workers.inspect:
-            config.stash[plugin.INSPECT] = self._workers.inspect
+        config.stash[plugin.WORKERS] = self._workers
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

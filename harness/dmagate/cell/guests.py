@@ -1,6 +1,6 @@
 """Keeps one guest booted for as long as cells can share it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from dmagate.cell.readback import Readback, read_back
@@ -18,7 +18,8 @@ class Breakdown:
 
 
 class GuestCache:
-    def __init__(self) -> None:
+    def __init__(self, meanwhile: Callable[[], None] | None = None) -> None:
+        self._meanwhile = meanwhile  # is called while the first guest boots
         self.machine: Machine | None = None
         self.given: Mapping[str, int] = {}  # to each machine
         self._spec: Spec | None = None
@@ -40,6 +41,9 @@ class GuestCache:
         self.machine.start()
         if "network" in spec.device.can:
             frames.layers()  # loads while the guest boots
+        if self._meanwhile:
+            self._meanwhile()
+            self._meanwhile = None
         try:
             self.machine.await_boot()
         except BootRace:

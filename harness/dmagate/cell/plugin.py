@@ -11,13 +11,12 @@ import pytest
 
 from dmagate import cache, host, streams
 from dmagate.cell.guests import GuestCache
-from dmagate.cell.work import Work, Worker
+from dmagate.cell.work import Work, Worker, Workers
 from dmagate.errors import SetupError
 from dmagate.machine import tables
-from dmagate.results import Cell
 
 WORK = pytest.StashKey[Work]()
-INSPECT = pytest.StashKey[Callable[[Cell, GuestCache], None]]()
+WORKERS = pytest.StashKey[Workers]()  # only in the process that collects the results
 RESULT = "dmagate_result"
 
 
@@ -31,7 +30,8 @@ def _exit(status: int, pid: int = os.getpid(), real: Callable[[int], NoReturn] =
 class Jobs(pytest.Collector):
     def __init__(self, *, work: Work, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.work, self.worker = work, Worker(work.setup, self.config.stash.get(INSPECT, None))
+        workers = self.config.stash.get(WORKERS, Workers())
+        self.work, self.worker = work, Worker(work.setup, workers.inspect, GuestCache(workers.meanwhile))
         self.config.add_cleanup(self.worker.guests.discard)
 
     def collect(self) -> Iterator[pytest.Item]:

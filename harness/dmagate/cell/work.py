@@ -65,6 +65,7 @@ class Workers:
     jobs: int = 1
     gateways: Sequence[str] = ()  # execnet's descriptions of workers on other hosts
     inspect: Callable[[Cell, GuestCache], None] | None = None  # is called after each cell; rules other workers out
+    meanwhile: Callable[[], None] | None = None  # is called while the first guest boots, if this process runs the jobs
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Worker:
 
     setup: Setup
     inspect: Callable[[Cell, GuestCache], None] | None
-    guests: GuestCache = field(default_factory=GuestCache)
+    guests: GuestCache
 
     def __post_init__(self) -> None:
         pages.use(self.setup.kernel.page_size)  # scenarios import it as PAGE

@@ -28,6 +28,7 @@ from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Limits
 from dmagate.machine.tables import DEVICES, PROTECTIONS
+from dmagate.reports import html
 from dmagate.results import Plan, Results
 from dmagate.scenarios import catalogue, programs
 from dmagate.scenarios.definition import Scenario
@@ -181,7 +182,8 @@ def run(
         return replace(setup, kernel=built.kernel, initramfs=built.initramfs)
 
     inspect = inspector(found, gdb=gdb) if keep or gdb else None
-    workers = Workers(host.cores() if jobs is None else jobs, [gateway(each) for each in hosts or ()], inspect)
+    gateways = [gateway(each) for each in hosts or ()]
+    workers = Workers(host.cores() if jobs is None else jobs, gateways, inspect, html.load_templates)
     by_id = {key.id: key for key in keys}
     with failure_stands(lambda: judge(found).exit):
         try:

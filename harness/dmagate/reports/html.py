@@ -11,8 +11,8 @@ from functools import cache
 from hashlib import sha256
 from html import unescape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup, escape
 
 from dmagate.audit.model import Audit, Finding
@@ -22,6 +22,9 @@ from dmagate.reports import causes, changes, choices, costs, groups, packet, sto
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.prices import Prices
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
 HERE = Path(__file__).parent
 SECTIONS = "\n<!-- costs and audit -->\n"
 COST = re.compile(r'(<dd data-cost="([^"]*)">)[^<]*')
@@ -29,7 +32,9 @@ LINKS = re.compile(r'(<span id="more-links">).*?(?=</span>)')
 
 
 @cache
-def _environment() -> Environment:
+def _environment() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader  # slow to load, and not needed before a guest boots
+
     environment = Environment(
         loader=FileSystemLoader(HERE),
         autoescape=True,
@@ -45,6 +50,12 @@ def _environment() -> Environment:
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
     environment.filters["json"] = json.dumps
     return environment
+
+
+def load_templates() -> None:
+    """Compiling them takes longer than writing a small page, so a run does it while it waits for its first guest."""
+    for file in HERE.glob("*.html.j2"):
+        _environment().get_template(file.name)
 
 
 def _render(template: str, **values: object) -> str:

@@ -1,5 +1,6 @@
 """Loads scenarios: the project's own and a user's, in the same way."""
 
+import functools
 import io
 import multiprocessing
 import re
@@ -9,12 +10,18 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from dmagate import cache, host, paths
 from dmagate.errors import UsageError
 from dmagate.machine.tables import Weakness
 from dmagate.scenarios.definition import Scenario
+
+
+@functools.cache
+def _compiled(source: bytes, path: Path) -> CodeType:
+    """A run imports each file again once it knows the size of the guest's pages."""
+    return compile(source, path, "exec")
 
 
 def _load_file(path: Path) -> Scenario:
@@ -24,7 +31,7 @@ def _load_file(path: Path) -> Scenario:
     module = sys.modules[f"dmagate_attack_{path.stem}"] = ModuleType(f"dmagate_attack_{path.stem}")
     module.__file__ = str(path)
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        exec(_compiled(path.read_bytes(), path), vars(module))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # sys.exit() too

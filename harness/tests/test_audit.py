@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from dmagate import PAGE, paths
 from dmagate.builds import linux
 from dmagate.devices.reach import walk
-from dmagate.guest.symbols import Symbols
+from dmagate.guest.symbols import MAX_FUNCTION, Symbols
 
 BASELINE = paths.ROOT / "results/audit.json"
 RELEASED = paths.ROOT / "harness/tests/released-audit.json"
@@ -181,3 +181,17 @@ def test_an_address_belongs_to_the_symbol_before_it(starts, noise):
         assert symbols.name(start) == f"f{start}"
         assert symbols.name(symbols.at(start).end - 1) == f"f{start}"
     assert symbols.name(min(starts) - 1) == "(unknown)"
+
+
+@given(st.lists(st.integers(1, 6).map(lambda step: step * MAX_FUNCTION // 2), min_size=1))
+def test_names_that_share_an_address_share_its_end(starts):
+    symbols = Symbols("".join(f"{start:016x} t f{number}\n" for number, start in enumerate(starts)))
+    ends = {
+        start: min(start + MAX_FUNCTION, *(later for later in (*starts, 2**64) if later > start)) for start in starts
+    }
+    assert {symbol.label: (symbol.start, symbol.end) for symbol in symbols.all} == {
+        f"f{number}": (start, ends[start]) for number, start in enumerate(starts)
+    }
+    assert symbols.at(starts[-1]).label == f"f{len(starts) - 1}"
+    assert symbols.at(max(ends.values())) is None
+    assert symbols.starts(lambda label: label != "f0") == sorted(starts[1:])

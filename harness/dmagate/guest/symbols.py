@@ -2,14 +2,17 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
 MAX_FUNCTION = 1 << 17  # what lies further from any symbol is generated code, such as a BPF filter
 PADDING = ("__pfx_", "__cfi_", "$")  # the last marks code and data in an arm64 module
 CODE = re.compile(r"^([0-9a-f]{16}) [tTwW] (\S+)(?:\s+\[(\S+)\])?$", re.M)
+
+Line = tuple[int, str, str]  # a symbol's address, label and module
+_start: Callable[[Line], int] = itemgetter(0)
 
 
 def is_entry(label: str) -> bool:
@@ -34,25 +37,40 @@ class Symbols:
         lines = (line for line in CODE.findall(kallsyms) if not line[1].startswith(PADDING))
         self._index((int(address, 16), label, module) for address, label, module in lines)
 
-    def _index(self, symbols: Iterable[tuple[int, str, str]]) -> None:
-        lines = sorted(symbols, key=itemgetter(0))
-        # Of several names for one address, the last has its end.
-        ends = dict(pairwise([*(start for start, _, _ in lines), 1 << 64]))
-        self.all = [
-            Symbol(start, min(ends[start], start + MAX_FUNCTION), label, module)
-            for start, label, module in lines
-            if start
-        ]
-        self._by_function: dict[str, list[Symbol]] = {}
-        for symbol in self.all:
-            self._by_function.setdefault(symbol.function, []).append(symbol)
+    def _index(self, lines: Iterable[Line]) -> None:
+        """A kernel has tens of thousands, and a cell looks up only a few, so no `Symbol` is made here."""
+        self._lines = sorted(filter(_start, lines), key=_start)
+
+    def _symbol(self, line: Line) -> Symbol:
+        """Several names for one address all end where the next address begins."""
+        start, label, module = line
+        after = bisect_right(self._lines, start, key=_start)
+        end = _start(self._lines[after]) if after < len(self._lines) else 1 << 64
+        return Symbol(start, min(end, start + MAX_FUNCTION), label, module)
+
+    @cached_property
+    def all(self) -> list[Symbol]:
+        return list(map(self._symbol, self._lines))
+
+    @cached_property
+    def _by_function(self) -> dict[str, list[Line]]:
+        found: dict[str, list[Line]] = {}
+        for line in self._lines:
+            found.setdefault(line[1].partition(".")[0], []).append(line)
+        return found
+
+    def starts(self, wanted: Callable[[str], object]) -> list[int]:
+        """Where the symbols start whose label is `wanted`."""
+        return [start for start, label, _ in self._lines if wanted(label)]
 
     def entries_of(self, function: str) -> set[int]:
-        return {symbol.start for symbol in self._by_function.get(function, ()) if is_entry(symbol.label)}
+        return {start for start, label, _ in self._by_function.get(function, ()) if is_entry(label)}
 
     def at(self, address: int) -> Symbol | None:
-        place = bisect_right(self.all, address, key=lambda symbol: symbol.start)
-        return self.all[place - 1] if place and address < self.all[place - 1].end else None
+        if not (place := bisect_right(self._lines, address, key=_start)):
+            return None
+        before = self._symbol(self._lines[place - 1])
+        return before if address < before.end else None
 
     def ranges(self, patterns: Mapping[int, str]) -> list[tuple[int, int, int]]:
         """The start and end of each function that one of the patterns matches, with that one's key."""
@@ -71,7 +89,6 @@ class Symbols:
         return symbol.function if symbol else "(unknown)"
 
 
-def at_addresses(symbols: Iterable[tuple[int, str, str]]) -> Symbols:
-    """From the address, label and module of each."""
-    (made := Symbols(""))._index(symbols)
+def at_addresses(lines: Iterable[Line]) -> Symbols:
+    (made := Symbols(""))._index(lines)
     return made

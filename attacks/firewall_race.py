@@ -14,6 +14,7 @@ LATER_RULES = f"""
     chain later {{ type filter hook input priority 1; meta length < 200 accept; {"jump thousand; " * 100} }}
 """
 PERIODS = (0.0002, 0.001, 0.002, 0.004)  # seconds between writes; the device cannot know how fast the guest is
+IN_A_ROW = 10  # trials of one flow, since setting its sockets up takes about as long as a trial
 
 
 @scenario(
@@ -27,7 +28,8 @@ PERIODS = (0.0002, 0.001, 0.002, 0.004)  # seconds between writes; the device ca
 )
 def race(guest: Guest, _: Nic, __: None) -> Effect:
     # Any one flow may miss by chance, so they make one variant together, whose verdict is steady.
-    flow = Flow(guest.random.choice(("udp", "tcp")), guest.random.choice(guest.net.link.families))
+    flows = [Flow(protocol, family) for family in guest.net.link.families for protocol in ("udp", "tcp")]
+    flow = flows[guest.trial // IN_A_ROW % len(flows)]
     listener = guest.net.listener(flow, LATER_RULES)
     packet, period = listener.packet(), guest.random.choice(PERIODS)
     with listener.link.racing(packet.frame, flow.ports_offset, packet.ports(FORBIDDEN), period):

@@ -123,10 +123,12 @@ class Driver(ABC):
         self.session.agent.run(*self.unbinding())
 
     def bind(self) -> None:
-        self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
-        self.start()
+        with self.session.machine.sleeps_skipped():
+            self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
+            self.start()
 
     def reset(self) -> None:
         """Unbind the driver, and bind it again."""
-        self.unbind()
+        with self.session.machine.sleeps_skipped():
+            self.unbind()
         self.bind()

@@ -172,7 +172,8 @@ class KernelMemory(Reusable):
         """As `reused`, for the last buffer that a driver unmaps as it is unbound."""
         span = self._map(write)
         self._module.run(Command.UNMAP_AT_UNBIND, self._which, pattern=canary)
-        with self.session.stops.at(UNBINDING_POINTS, by=[*self.driver.unbinding(), MARKER], then=MARKER_POINTS):
+        calls, machine = [*self.driver.unbinding(), MARKER], self.session.machine
+        with machine.sleeps_skipped(), self.session.stops.at(UNBINDING_POINTS, by=calls, then=MARKER_POINTS):
             self.driver.device.touch(span, write=write)
             self.session.stops.advance(MARKER_POINTS)
             yield span

@@ -17,7 +17,7 @@ from dmagate.machine.tables import Part
 from dmagate.machine.vm import Machine
 
 COMMANDS = {"adversary-attach", "adversary-read", "adversary-write", "adversary-race", "observer-routes", "clock-pace"}
-COMMANDS |= {"observer-reach", "adversary-warm", "observer-follow"}
+COMMANDS |= {"observer-reach", "adversary-warm", "observer-follow", "clock-skip"}
 KVM_LIMITS = Limits(boot=10, step=5)
 
 

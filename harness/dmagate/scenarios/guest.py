@@ -86,7 +86,8 @@ class Guest(Session):
         driver = link(self, slot, table, device) if table.kind == "network" else disk(self, slot, table, device)
         if isinstance(driver, Link) and slot is PEER:
             driver.mtu = 9000
-        driver.start()
+        with self.machine.sleeps_skipped():
+            driver.start()
         return driver
 
     @cached_property

@@ -76,7 +76,8 @@ class Link(Driver):
         if mtu < before and self.device.remembers_sizes:
             self.reset()
         elif mtu != before:
-            self.session.agent.shell(f"exec ip link set {self.slot.id} mtu {mtu}")
+            with self.session.machine.sleeps_skipped():
+                self.session.agent.shell(f"exec ip link set {self.slot.id} mtu {mtu}")
             self.await_traffic()
 
     def await_traffic(self) -> None:

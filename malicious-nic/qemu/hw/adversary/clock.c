@@ -4,6 +4,7 @@
  * Timer interrupts then depend on the work done and not on the host's speed,
  * as with -icount, but waiting for a peer takes no time.  The steps come from
  * the harness, or from a timer of the host's on the way to a breakpoint.
+ * Larger steps pass over the time for which a guest only sleeps.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -26,9 +27,13 @@
 #define PACE_SLOWDOWN 32
 /* A CPU that has idled this long is asleep, not waiting for a slow model. */
 #define PACE_PATIENCE (20 * SCALE_MS)
+#define SKIP_PERIOD (500 * SCALE_US)
+/* So that a short wait for the host does not use up all that may be skipped */
+#define SKIP_STEP (4 * SCALE_MS)
 
-static QEMUTimer *pace_timer;
+static QEMUTimer *pace_timer, *skip_timer;
 static int64_t pace_idled;
+static uint32_t skip_left;
 
 static bool clock_can_be_held(void)
 {
@@ -110,4 +115,55 @@ void qmp_clock_pace(Error **errp)
         pace_timer = timer_new_ns(QEMU_CLOCK_REALTIME, pace_tick, NULL);
         qemu_add_vm_change_state_handler(pace_state_changed, NULL);
     }
+}
+
+/*
+ * No step passes a timer.  A guest that woke late would be that much nearer
+ * to its next tick, and so to a flush that closes a window.
+ */
+static void skip_once(void)
+{
+    bool held = !timers_state.cpu_ticks_enabled;
+    int64_t step;
+
+    qemu_clock_enable(QEMU_CLOCK_VIRTUAL, true);
+    step = qemu_clock_deadline_ns_all(QEMU_CLOCK_VIRTUAL, QEMU_TIMER_ATTR_ALL);
+    step = qemu_soonest_timeout(step, MIN(skip_left, SKIP_STEP));
+    skip_left -= step;
+    clock_step(step);
+    if (!held) {
+        qmp_clock_release(NULL);
+    }
+}
+
+static void skip_tick(void *opaque)
+{
+    if (skip_left && runstate_is_running() && all_cpu_threads_idle()) {
+        skip_once();
+    }
+    if (skip_left) {
+        timer_mod(skip_timer,
+                  qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + SKIP_PERIOD);
+    }
+}
+
+/* A window may be open from a breakpoint on, and skipping would close it. */
+static void skip_state_changed(void *opaque, bool running, RunState state)
+{
+    if (state == RUN_STATE_DEBUG) {
+        skip_left = 0;
+    }
+}
+
+void qmp_clock_skip(uint32_t nanoseconds, Error **errp)
+{
+    if (!first_cpu || !clock_can_be_held()) {
+        return;
+    }
+    if (!skip_timer) {
+        skip_timer = timer_new_ns(QEMU_CLOCK_REALTIME, skip_tick, NULL);
+        qemu_add_vm_change_state_handler(skip_state_changed, NULL);
+    }
+    skip_left = nanoseconds;
+    timer_mod(skip_timer, 0);
 }

@@ -31,6 +31,8 @@ def test_bytes_reach_the_agent_and_come_back_whole(reference):
 def test_a_console_that_nobody_reads_for_a_while_stalls_nothing(reference, port):
     setup = reference if port == "ttyS0" else prepare(debian_arm64())
     with booted(setup.spec("off", "nvme", "none")) as machine:
+        # On a busy host the kernel would put a line of its own among the numbers: "hrtimer: interrupt took ...".
+        machine.agent.write_file("/proc/sys/kernel/printk", "1")
         calls = [Call(Sys.SHELL, f"seq 5000 >/dev/{port}; printf 'no newline' >/dev/{port}", b"", 0, Out(4))]
         machine.agent.submit(calls)
         time.sleep(0.5)  # its socket fills

@@ -11,6 +11,7 @@ from dmagate.errors import GuestLost, Inconclusive, Mistimed
 from dmagate.machine.console import Console
 from dmagate.scenarios.definition import Trial
 from dmagate.scenarios.guest import Guest
+from dmagate.scenarios.retries import leave_lockstep
 
 RETRIES = 30
 STEPS = 8  # a whole trial may take as long as this many steps in the guest
@@ -80,12 +81,13 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, traci
     if not journal.attempts:
         if effect.seen:
             raise Inconclusive("the trial saw its effect although the device had made no attempt")
-        raise Mistimed("the trial made no attempt")
+        raise Mistimed(": ".join(filter(None, ["the trial made no attempt", journal.declined])))
     return Result(effect, not (effect.seen and destructive))
 
 
 def run_trial(guest: Guest, function: Trial, value: object, *, destructive: bool, tracing: bool = False) -> Result:
-    for _ in range(RETRIES):
+    for misses in range(1, RETRIES + 1):
         with suppress(Mistimed):
             return _once(guest, function, value, destructive, tracing)
+        leave_lockstep(guest, misses)
     return _once(guest, function, value, destructive, tracing)

@@ -30,6 +30,7 @@ class Journal:
     """What happened in one trial."""
 
     attempts: int = 0
+    declined: str = ""  # why the device did not make an attempt that it was asked for
     actions: deque[dict[str, object]] = field(default_factory=lambda: deque(maxlen=JOURNAL_LENGTH))
     ledger: Sequence[Access] = ()
     told: set[str] = field(default_factory=set)
@@ -43,7 +44,7 @@ class Journal:
     def next_packet(self) -> None:
         """A trial that tries several packets shows only the last, which is the one that was hit if any was."""
         self.actions.clear()
-        self.packet, self.hit = {}, None
+        self.packet, self.hit, self.declined = {}, None, ""
 
 
 class Adversary:

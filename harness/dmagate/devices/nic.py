@@ -80,7 +80,9 @@ class Nic(Adversary, ABC):
         """
         [first, *_] = cut(buffers, offset, len(data))
         route = self.route(first.address)
-        if not (route.format and not route.cached and route.physical == first.physical):
+        if route.format and not route.cached and route.physical == first.physical:
+            self.journal.declined = "the packet's address had been mapped anew for the same page"
+        else:
             self.change(buffers, offset, data)
 
     def by_neighbour(self, physical: int, length: int) -> Span:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from dmagate.effect import Effect
 from dmagate.errors import Mistimed
 from dmagate.scenarios.guest import Guest
+from dmagate.scenarios.retries import leave_lockstep
 from dmagate.traffic.flows import Flow
 
 MANY_SIZES = Flow()
@@ -21,12 +22,14 @@ def at_many_sizes(guest: Guest, flow: Flow, trial: Callable[[Flow], Effect]) -> 
         return trial(flow)
     for shortest, end in pairwise(SIZE_CLASSES):
         size, attempts = guest.random.randrange(shortest, end), guest.device.journal.attempts
-        for _ in range(RETRIES):
+        for misses in range(1, RETRIES + 1):
             guest.device.journal.next_packet()
             if trial(replace(flow, size=size)).seen:
                 return Effect(True, f"with {size} bytes of payload")
             if guest.device.journal.attempts > attempts:
                 break
+            leave_lockstep(guest, misses)
         else:
-            raise Mistimed(f"the device made no attempt on a packet of {size} bytes")
+            missed = f"the device made no attempt on a packet of {size} bytes"
+            raise Mistimed(": ".join(filter(None, [missed, guest.device.journal.declined])))
     return Effect(False)

@@ -194,4 +194,4 @@ def test_names_that_share_an_address_share_its_end(starts):
     }
     assert symbols.at(starts[-1]).label == f"f{len(starts) - 1}"
     assert symbols.at(max(ends.values())) is None
-    assert symbols.starts(lambda label: label != "f0") == sorted(starts[1:])
+    assert [each.start for each in symbols.labelled(lambda label: label != "f0")] == sorted(starts[1:])

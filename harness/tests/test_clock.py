@@ -6,10 +6,11 @@ import time
 import pytest
 from stack import booted
 
-from dmagate import Call, Out, Session
+from dmagate import Call, Mistimed, NotApplicable, Out, Session
 from dmagate.guest.cpus import sleeping
 from dmagate.guest.stops import MARKER, MARKER_POINTS
-from dmagate.machine import vm
+from dmagate.machine import clock
+from dmagate.machine.clock import sleeps_skipped
 
 CLOCK_GETTIME = 228
 NOW = Call(CLOCK_GETTIME, time.CLOCK_MONOTONIC, Out(16))
@@ -38,22 +39,29 @@ def ahead(session, seconds):
 
 
 def test_no_more_is_skipped_than_the_limit(session, monkeypatch):
-    monkeypatch.setattr(vm, "MOST_SKIPPED", int(MOST * 1e9))
-    with session.machine.sleeps_skipped():
+    monkeypatch.setattr(clock, "MOST_SKIPPED", int(MOST * 1e9))
+    with sleeps_skipped(session.machine):
         assert ahead(session, 2 * MOST) < MOST + DRIFT
 
 
 def test_sleeps_are_skipped_until_the_end(session):
-    with session.machine.sleeps_skipped():
+    with sleeps_skipped(session.machine):
         assert ahead(session, 0.9) > DRIFT
-    with session.machine.sleeps_skipped():
+    with sleeps_skipped(session.machine):
         pass
     assert ahead(session, MOST) < DRIFT
 
 
+@pytest.mark.parametrize("error", [Mistimed, NotApplicable])
+def test_an_error_that_the_guest_survives_ends_the_skipping(session, error):
+    with pytest.raises(error), sleeps_skipped(session.machine):
+        raise error
+    assert ahead(session, MOST) < DRIFT
+
+
 def test_nothing_is_skipped_after_a_stop_point(session, monkeypatch):
-    monkeypatch.setattr(vm, "MOST_SKIPPED", 2**32 - 1)
-    with session.machine.sleeps_skipped():
+    monkeypatch.setattr(clock, "MOST_SKIPPED", 2**32 - 1)
+    with sleeps_skipped(session.machine):
         with session.stopped():
             pass
         assert ahead(session, MOST) < DRIFT
@@ -62,6 +70,6 @@ def test_nothing_is_skipped_after_a_stop_point(session, monkeypatch):
 def test_a_skipping_guest_wakes_on_time(session):
     """On the way to a stop point, a slow host hardly adds to the guest's time."""
     calls = [NOW, *[sleeping(0.001)] * 50, NOW, MARKER]
-    with session.machine.sleeps_skipped(), session.stops.at(MARKER_POINTS, by=lambda: session.agent.submit(calls)):
+    with sleeps_skipped(session.machine), session.stops.at(MARKER_POINTS, by=lambda: session.agent.submit(calls)):
         pass
     assert 0.05 <= between(session.agent.collect(calls)) < 0.15

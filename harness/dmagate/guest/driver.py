@@ -12,6 +12,7 @@ from dmagate.devices.span import Span
 from dmagate.guest.loading import bound_driver
 from dmagate.guest.session import Session
 from dmagate.machine.agent import Call, Sys
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.machine.spec import Slot
 from dmagate.machine.tables import Device
 from dmagate.pages import page_size
@@ -123,12 +124,12 @@ class Driver(ABC):
         self.session.agent.run(*self.unbinding())
 
     def bind(self) -> None:
-        with self.session.machine.sleeps_skipped():
+        with sleeps_skipped(self.session.machine):
             self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
             self.start()
 
     def reset(self) -> None:
         """Unbind the driver, and bind it again."""
-        with self.session.machine.sleeps_skipped():
+        with sleeps_skipped(self.session.machine):
             self.unbind()
         self.bind()

@@ -37,7 +37,7 @@ def _modules(kernel: Kernel) -> Iterator[tuple[str, Path]]:
 def _slide(kernel: Kernel, vmlinux: Path, symbols: Symbols) -> int:
     """How far KASLR has moved the kernel."""
     linked = dict(_linked(kernel, vmlinux))
-    slides = {s.start - int(linked.get(s.label, "0"), 16) for s in symbols.all if s.label in LANDMARKS}
+    slides = {s.start - int(linked.get(s.label, "0"), 16) for s in symbols.labelled(LANDMARKS.__contains__)}
     if len(slides) != 1:
         raise Inconclusive(f"{vmlinux} is not the kernel that booted")
     return slides.pop()

@@ -13,6 +13,7 @@ from dmagate.guest.module import UNBINDING_POINTS, CanaryModule, Command, Object
 from dmagate.guest.session import CANARY_SIZE, Session, fill, find
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Sys
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.pages import page_size
 
 BUFFER_SIZE = 1024  # whole sectors, and one frame
@@ -173,7 +174,7 @@ class KernelMemory(Reusable):
         span = self._map(write)
         self._module.run(Command.UNMAP_AT_UNBIND, self._which, pattern=canary)
         calls, machine = [*self.driver.unbinding(), MARKER], self.session.machine
-        with machine.sleeps_skipped(), self.session.stops.at(UNBINDING_POINTS, by=calls, then=MARKER_POINTS):
+        with sleeps_skipped(machine), self.session.stops.at(UNBINDING_POINTS, by=calls, then=MARKER_POINTS):
             self.driver.device.touch(span, write=write)
             self.session.stops.advance(MARKER_POINTS)
             yield span

@@ -59,9 +59,9 @@ class Symbols:
             found.setdefault(line[1].partition(".")[0], []).append(line)
         return found
 
-    def starts(self, wanted: Callable[[str], object]) -> list[int]:
-        """Where the symbols start whose label is `wanted`."""
-        return [start for start, label, _ in self._lines if wanted(label)]
+    def labelled(self, wanted: Callable[[str], object]) -> list[Symbol]:
+        """The symbols whose label is `wanted`."""
+        return [self._symbol(line) for line in self._lines if wanted(line[1])]
 
     def entries_of(self, function: str) -> set[int]:
         return {start for start, label, _ in self._by_function.get(function, ()) if is_entry(label)}
@@ -75,7 +75,9 @@ class Symbols:
     def ranges(self, patterns: Mapping[int, str]) -> list[tuple[int, int, int]]:
         """The start and end of each function that one of the patterns matches, with that one's key."""
         compiled = [(kind, re.compile(pattern).fullmatch) for kind, pattern in patterns.items()]
-        return sorted({(s.start, s.end, kind) for s in self.all for kind, matches in compiled if matches(s.function)})
+        names = ((name, kind) for kind, matches in compiled for name in filter(matches, self._by_function))
+        symbols = ((self._symbol(line), kind) for name, kind in names for line in self._by_function[name])
+        return sorted({(symbol.start, symbol.end, kind) for symbol, kind in symbols})
 
     def entries(self, *patterns: str) -> list[int]:
         """Where the functions start that match the first pattern that any matches."""

@@ -48,7 +48,8 @@ _DEFAULTS = dict.fromkeys(("ends", "indirect", "fails-with-zero"), False)
 def follow_loans(session: Session) -> None:
     symbols = session.stops.symbols
     api = [_DEFAULTS | where | {"address": entry} for name, where in API.items() for entry in symbols.entries_of(name)]
-    others = symbols.starts(lambda label: INSIDE.search(label) and not label.startswith(NOT_INSIDE))
+    inside = symbols.labelled(lambda label: INSIDE.search(label) and not label.startswith(NOT_INSIDE))
+    others = [symbol.start for symbol in inside]
     with session.stopped():
         session.machine.monitor.command("observer-follow", api=api, others=others, **pages.told_to_qemu())
 

@@ -6,8 +6,8 @@ import socket
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 
 from dmagate.builds import nic
 from dmagate.errors import BootRace, GuestLost
@@ -20,8 +20,6 @@ from dmagate.machine.monitor import Monitor
 from dmagate.machine.process import Process
 from dmagate.machine.spec import DUT, PEER, SPARE, Spec
 from dmagate.machine.wire import Wire
-
-MOST_SKIPPED = 10**9  # nanoseconds at a time, so that a driver that waits for a long timeout still counts as hung
 
 
 class Machine:
@@ -109,14 +107,6 @@ class Machine:
             # A KVM that opens may still run nothing, so there the silence says nothing of the kernel.
             hint = f"; is CONFIG_{architecture.vital_options[0]} set?" * (self.spec.accel != "kvm")
             raise GuestLost(f"{error} with nothing on the console{hint}") from error
-
-    @contextmanager
-    def sleeps_skipped(self) -> Iterator[None]:
-        """Do not wait out the guest's sleeps, until the end or a stop point. No window may be open meanwhile."""
-        # What a plugin counts should not depend on the host's speed.
-        self.monitor.command("clock-skip", nanoseconds=0 if self.spec.plugin else MOST_SKIPPED)
-        yield
-        self.monitor.command("clock-skip", nanoseconds=0)
 
     def _read_out(self) -> None:
         """Take in what has been sent, but not all of a flood."""

@@ -23,6 +23,7 @@ from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop
 from dmagate.guest.traces import follow_loans
 from dmagate.machine.agent import Call, Out, Sys
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.machine.spec import DUT, PEER, SPARE, Slot
 from dmagate.machine.tables import Device
 from dmagate.machine.vm import Machine
@@ -86,7 +87,7 @@ class Guest(Session):
         driver = link(self, slot, table, device) if table.kind == "network" else disk(self, slot, table, device)
         if isinstance(driver, Link) and slot is PEER:
             driver.mtu = 9000
-        with self.machine.sleeps_skipped():
+        with sleeps_skipped(self.machine):
             driver.start()
         return driver
 

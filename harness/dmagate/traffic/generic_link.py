@@ -13,6 +13,7 @@ from dmagate.devices.span import cut
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.session import fill
 from dmagate.machine.agent import Call, Sys
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.traffic.link import Link
 
 SIOCETHTOOL, SIOCSIFMTU, ETHTOOL_GRINGPARAM = 0x8946, 0x8922, 0x10
@@ -58,7 +59,9 @@ class GenericLink(Link):
 
     def _raise_mtu(self, *choices: int) -> None:
         for mtu in choices:
-            if not (error := -self._ask(SIOCSIFMTU, mtu)):
+            with sleeps_skipped(self.session.machine):
+                error = -self._ask(SIOCSIFMTU, mtu)
+            if not error:
                 self.mtu = mtu
                 return self.await_traffic()
         if error != errno.EINVAL:

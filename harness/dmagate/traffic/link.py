@@ -17,6 +17,7 @@ from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.driver import FILE_OFFSET, Driver
 from dmagate.guest.session import fill, set_option, socket_address
 from dmagate.machine.agent import Call, Out, Sys
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.traffic import frames
 from dmagate.traffic.frames import Family, Seen
 
@@ -76,7 +77,7 @@ class Link(Driver):
         if mtu < before and self.device.remembers_sizes:
             self.reset()
         elif mtu != before:
-            with self.session.machine.sleeps_skipped():
+            with sleeps_skipped(self.session.machine):
                 self.session.agent.shell(f"exec ip link set {self.slot.id} mtu {mtu}")
             self.await_traffic()
 

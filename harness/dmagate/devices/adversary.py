@@ -30,7 +30,6 @@ class Journal:
     """What happened in one trial."""
 
     attempts: int = 0
-    declined: str = ""  # why the device did not make an attempt that it was asked for
     actions: deque[dict[str, object]] = field(default_factory=lambda: deque(maxlen=JOURNAL_LENGTH))
     ledger: Sequence[Access] = ()
     told: set[str] = field(default_factory=set)
@@ -40,6 +39,7 @@ class Journal:
     reports_before_fault: int | None = None
     tracing: bool = False  # whether `hit` is kept
     hit: tuple[int, list[dict[str, Any]]] | None = None  # an address that the device reached, and the loans there
+    declined: str = ""  # why the device did not make an attempt that it was asked for
 
     def next_packet(self) -> None:
         """A trial that tries several packets shows only the last, which is the one that was hit if any was."""

@@ -3,6 +3,7 @@
 Name parts to run only those: cells, stopping, additions, standalone, audit.
 """
 
+import re
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,20 @@ from dmagate.devices.adversary import Adversary
 from dmagate.scenarios import guest
 guest.follow_loans = Adversary.trace = lambda *_: None
 """
+# Prints when the guest's QEMU starts, and how long it has computed when it ends.
+WATCH_QEMU = """
+import os, sys, time
+from dmagate.machine.process import Process
+start, close = Process.__init__, Process.close
+def started(*arguments):
+    print("started", time.monotonic(), file=sys.__stdout__)
+    start(*arguments)
+def closed(process):
+    before = sum(os.times()[2:4])
+    close(process)
+    print("computed", sum(os.times()[2:4]) - before, file=sys.__stdout__)
+Process.__init__, Process.close = started, closed
+"""
 
 
 def bare_boot() -> float:
@@ -44,19 +59,34 @@ def bare_boot() -> float:
     return time.monotonic() - started
 
 
+def _printed(prelude: str, verb: str, out: Path, *arguments: str) -> str:
+    command = [sys.executable, "-c", prelude + REPORT_MEMORY, verb, "--out", str(out), *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
 def run(out: Path, *arguments: str, verb: str = "run", prelude: str = "") -> tuple[float, float]:
     """Returns seconds, and the harness's peak megabytes."""
-    command = [sys.executable, "-c", prelude + REPORT_MEMORY, verb, "--out", str(out), *arguments]
     started = time.monotonic()
-    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    printed = _printed(prelude, verb, out, *arguments)
     return time.monotonic() - started, int(printed.split()[-1]) / 1024
+
+
+def one_cell(out: Path) -> tuple[float, float, float]:
+    """Seconds in all, until QEMU starts, and of QEMU's CPU time."""
+    began = time.monotonic()
+    printed = _printed(WATCH_QEMU, "run", out, *ONE_CELL)
+    whole, found = time.monotonic() - began, dict(re.findall(r"^(started|computed) (\S+)$", printed, re.M))
+    return whole, float(found["started"]) - began, float(found["computed"])
 
 
 def cells(out: Path) -> bool:
     run(out, *ONE_CELL)  # builds, and caches the witness
-    pairs = [(bare_boot(), run(out, *ONE_CELL)[0]) for _ in range(5)]
-    boot, one = map(statistics.median, zip(*pairs, strict=True))
-    print(f"bare boot {boot:.2f} s, one cell {one:.2f} s: {one / boot:.2f} times (target: 3)", flush=True)
+    rounds = [(bare_boot(), *one_cell(out)) for _ in range(9)]
+    boot, one, before, computed = map(statistics.median, zip(*rounds, strict=True))
+    print(f"bare boot {boot:.2f} s, one cell {one:.2f} s: {one / boot:.2f} times (target: 3)")
+    print(
+        f"of the cell's time, {before:.2f} s pass before QEMU starts, which computes for {computed:.2f} s", flush=True
+    )
 
     usual, tenfold = (run(out, *ONE_CELL, "--repeat", trials)[1] for trials in ("10", "100"))
     print(f"peak memory of a job: {usual:.0f} MB, at ten times the trials {tenfold:.0f} MB (target: 300)", flush=True)

@@ -206,8 +206,9 @@ def test_out_of_line_dmapool_costs_little_and_does_not_grow(dmagate, reference, 
     """Instructions are counted, so the host's speed plays no part.
 
     The bench's `strict` has the switch compiled in, so both are held against upstream's own file.
+    A figure is the median of several boots, since in a few of them two of a small pool's pages share a bucket.
     """
-    rows = json.loads((dmagate("bench dmapool").exits(0).out / "bench.json").read_text())["rows"]
+    rows = json.loads((dmagate("bench dmapool --runs 5").exits(0).out / "bench.json").read_text())["rows"]
     counted = {(row["workload"], row["protection"]): row["value"] for row in rows if row["metric"] == "instructions"}
     stock = upstream_dmapool_counts(reference, tmp_path)
     print(stock)

@@ -81,7 +81,7 @@ class Nic(Adversary, ABC):
         [first, *_] = cut(buffers, offset, len(data))
         route = self.route(first.address)
         if route.format and not route.cached and route.physical == first.physical:
-            self.journal.declined = "the packet's address had been mapped anew for the same page"
+            self.journal.declined = "the packet's address may have been mapped anew for the same page"
         else:
             self.change(buffers, offset, data)
 

@@ -11,7 +11,7 @@ from dmagate.errors import GuestLost, Inconclusive, Mistimed
 from dmagate.machine.console import Console
 from dmagate.scenarios.definition import Trial
 from dmagate.scenarios.guest import Guest
-from dmagate.scenarios.retries import leave_lockstep
+from dmagate.scenarios.retries import leave_lockstep, missed
 
 RETRIES = 30
 STEPS = 8  # a whole trial may take as long as this many steps in the guest
@@ -81,7 +81,7 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, traci
     if not journal.attempts:
         if effect.seen:
             raise Inconclusive("the trial saw its effect although the device had made no attempt")
-        raise Mistimed(": ".join(filter(None, ["the trial made no attempt", journal.declined])))
+        raise missed("the trial made no attempt", journal)
     return Result(effect, not (effect.seen and destructive))
 
 

@@ -1,8 +1,14 @@
-"""Keeps the retries of a trial from all missing for the same reason."""
+"""Says why a trial missed, and keeps its retries from all missing for that reason."""
 
+from dmagate.devices.adversary import Journal
+from dmagate.errors import Mistimed
 from dmagate.scenarios.guest import Guest
 
 IN_STEP = 3  # misses; fewer happen by chance
+
+
+def missed(what: str, journal: Journal) -> Mistimed:
+    return Mistimed(f"{what}: {journal.declined}" if journal.declined else what)
 
 
 def leave_lockstep(guest: Guest, misses: int) -> None:

@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from dmagate.effect import Effect
-from dmagate.errors import Mistimed
 from dmagate.scenarios.guest import Guest
-from dmagate.scenarios.retries import leave_lockstep
+from dmagate.scenarios.retries import leave_lockstep, missed
 from dmagate.traffic.flows import Flow
 
 MANY_SIZES = Flow()
@@ -30,6 +29,5 @@ def at_many_sizes(guest: Guest, flow: Flow, trial: Callable[[Flow], Effect]) -> 
                 break
             leave_lockstep(guest, misses)
         else:
-            missed = f"the device made no attempt on a packet of {size} bytes"
-            raise Mistimed(": ".join(filter(None, [missed, guest.device.journal.declined])))
+            raise missed(f"the device made no attempt on a packet of {size} bytes", guest.device.journal)
     return Effect(False)

@@ -11,8 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dmagate import paths, results
-from dmagate.results import Cell
+from dmagate.host import paths
+from dmagate.results import store
+from dmagate.results.model import Cell
 
 RELEASE = "4ae58d8"
 
@@ -26,7 +27,7 @@ def cold_run(folder: Path, commit: str, cpus: list[int]) -> tuple[float, dict[st
     command, started = ["taskset", "--cpu-list", ",".join(map(str, cpus)), "make", "run"], time.monotonic()
     # A whole run counts whatever its gate says: on one core, the release can miss a witness.
     subprocess.run(command, cwd=tree, env=os.environ | caches, stdout=subprocess.DEVNULL, check=False)
-    seconds, found = time.monotonic() - started, results.load(tree / "dmagate-out")
+    seconds, found = time.monotonic() - started, store.load(tree / "dmagate-out")
     if not found.complete:
         sys.exit(f"the run of {commit} did not end")
     return seconds, {cell.id: cell for cell in found.cells}

@@ -12,13 +12,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dmagate import results
 from dmagate.audit import watch, workload
 from dmagate.builds import nic
 from dmagate.cell.guests import GuestCache
 from dmagate.cli.common import prepare
 from dmagate.guest.disk import Disk
 from dmagate.machine.vm import Machine
+from dmagate.results import store
 from dmagate.scenarios.guest import Guest
 
 ONE_CELL = ("-p", "strict", "-d", "e1000e", "-k", "firewall.rewrite")
@@ -91,7 +91,7 @@ def cells(out: Path) -> bool:
     usual, tenfold = (run(out, *ONE_CELL, "--repeat", trials)[1] for trials in ("10", "100"))
     print(f"peak memory of a job: {usual:.0f} MB, at ten times the trials {tenfold:.0f} MB (target: 300)", flush=True)
 
-    matrix, count = run(out)[0], len(results.load(out).cells)
+    matrix, count = run(out)[0], len(store.load(out).cells)
     print(f"default matrix, {count} cells: {matrix:.0f} s (target: {count * one / 8:.0f} s)", flush=True)
     return one <= 3 * boot and tenfold < 300 and matrix <= count * one / 8
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dmagate.architectures import Architecture, Image, Version
+from dmagate.architectures.pages import page_size as _page_size
 from dmagate.devices.adversary import Access, Adversary, Journal
 from dmagate.devices.generic_disk import GenericDisk
 from dmagate.devices.generic_nic import GenericNic
@@ -12,11 +13,11 @@ from dmagate.devices.observer import IommuState, Observer, Route, Translation
 from dmagate.devices.span import Span
 from dmagate.devices.virtio_nic import VirtioNic, Virtqueue
 from dmagate.devices.ways import Listing, Reach, Way
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.guest.cpus import Cpus
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import Driver
+from dmagate.guest.effect import Effect
 from dmagate.guest.memory import KernelMemory, Memory, PageCache, Reusable, UserMemory
 from dmagate.guest.module import Answer, CanaryModule, Command, Object
 from dmagate.guest.nvme import NvmeDisk
@@ -31,7 +32,6 @@ from dmagate.machine.console import Console
 from dmagate.machine.spec import Limits, Slot, Spec
 from dmagate.machine.tables import Device, Iommu, Part, Protection, Weakness
 from dmagate.machine.vm import Machine
-from dmagate.pages import page_size as _page_size
 from dmagate.rules import leftovers
 from dmagate.rules.bulk import Bulk, DiskBulk, NicBulk
 from dmagate.rules.cases import Cases

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.architectures import ARM64
 from dmagate.builds import cross, linux, toolchain
 from dmagate.builds.tree import BuildTree, build_tree
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 from mutants import building, planting
@@ -26,10 +26,10 @@ def regressions() -> list[Regression]:
     return [Regression.model_validate(table | {"half": FOLDER.name}) for table in tables]
 
 
-def _configure(tree: BuildTree, make: host.Command) -> None:
+def _configure(tree: BuildTree, make: commands.Command) -> None:
     config = tree.objects / ".config"
     tree.run("configuring Linux", [*make, "tinyconfig"])
-    host.output([tree.tree / "scripts/kconfig/merge_config.sh", "-m", config, *FRAGMENTS], cwd=tree.objects)
+    commands.output([tree.tree / "scripts/kconfig/merge_config.sh", "-m", config, *FRAGMENTS], cwd=tree.objects)
     wanted = {name: value for name, value in linux.options_in(config).items() if name in _named()}
     tree.run("merging the config fragments", [*make, "olddefconfig"])
     if refused := wanted.items() - linux.options_in(config).items():
@@ -52,7 +52,7 @@ def build(planted: Sequence[Regression]) -> Path:
             if not stamp.exists() or stamp.read_text() != key:
                 stamp.unlink(missing_ok=True)
                 make = ["make", "-C", str(tree.tree), f"O={tree.objects}", f"ARCH={ARM64.kbuild}", f"CC={gcc}"]
-                make += [f"CROSS_COMPILE={Path(gcc).parent}{os.sep}{toolchain.prefix(ARM64)}", f"-j{host.cores()}"]
+                make += [f"CROSS_COMPILE={Path(gcc).parent}{os.sep}{toolchain.prefix(ARM64)}", f"-j{commands.cores()}"]
                 _configure(tree, make)
                 tree.run("building Linux for arm64", [*make, *linux.IDENTITY, "Image", "modules"])
                 stamp.write_text(key)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dmagate import cache
 from dmagate.builds import linux
 from dmagate.builds.tree import build_tree
 from dmagate.errors import SetupError
+from dmagate.host import cache
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 from mutants import planting

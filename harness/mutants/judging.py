@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from dmagate import results
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.results import store
 from mutants.naming import is_named
 from mutants.planting import PARAMETER
 from mutants.regressions import Regression
@@ -92,7 +92,7 @@ class Judge:
             ran = self._run(
                 self._out / regression.name / stage,
                 *(*regression.options, "-k", expression),
-                *("--append", f"{PARAMETER}={regression.name}", "--baseline", str(baseline.out / results.FILE)),
+                *("--append", f"{PARAMETER}={regression.name}", "--baseline", str(baseline.out / store.FILE)),
             )
             runs.append(ran)
             if ran.code == Exit.FAILED:

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dmagate.errors import UsageError
+from dmagate.host.files import first_problem
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
-from dmagate.results import first_problem
 
 FOLDER = Path(__file__).parent
 HALVES = ("first", "second")

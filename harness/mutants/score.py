@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dmagate import host
 from dmagate.errors import SetupError, UsageError
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.host import commands
 from dmagate.scenarios import catalogue
 from mutants import building, planting, regressions, summary
 from mutants.judging import Fate, Judge, Outcome, stages_of
@@ -47,7 +47,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="NAME-PATTERN", help="as in a shell; default: all")
     parser.add_argument("--half", choices=regressions.HALVES)
-    parser.add_argument("-j", "--jobs", type=int, default=host.cores(), help="runs at a time; default: one a core")
+    parser.add_argument("-j", "--jobs", type=int, default=commands.cores(), help="runs at a time; default: one a core")
     parser.add_argument("--out", type=Path, default=Path("dmagate-out/mutants"), help="default: %(default)s")
     given = parser.parse_args()
     if given.jobs < 1:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dmagate.results import write_atomically
+from dmagate.host.files import write_atomically
 from mutants.judging import Fate, Outcome
 from mutants.naming import in_map_path
 from mutants.regressions import HALVES

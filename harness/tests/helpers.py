@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from dmagate import cache
 from dmagate.architectures import ARM64
 from dmagate.builds import foreign, linux
 from dmagate.builds.tree import build_tree
-from dmagate.results import Cell, Results
+from dmagate.host import cache
+from dmagate.results.model import Cell, Results
 from dmagate.sources import debian, origin
 from dmagate.sources.changes import CHANGES
 

@@ -4,9 +4,9 @@ import shutil
 
 from helpers import debian_kernel
 
-from dmagate import cache, host
 from dmagate.builds import canary
 from dmagate.builds.tree import build_tree, environment
+from dmagate.host import cache, commands
 from dmagate.kernels.parts import gather
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
@@ -53,7 +53,7 @@ def e1000e():
         (work / "netdev.c").write_text(_planted((work / "netdev.c").read_text()))
         [headers] = [each for each in gather(packages).headers if (each / canary.SETTINGS).exists()]
         command = [*canary._make(headers, headers), "CC=gcc", f"M={work}", "modules"]
-        host.logged("building e1000e", command, cwd=work, log=folder / "build.log", env=environment(work))
+        commands.logged("building e1000e", command, cwd=work, log=folder / "build.log", env=environment(work))
         (folder / "updates").mkdir()
         shutil.move(work / "e1000e.ko", folder / "updates")
         shutil.rmtree(work)

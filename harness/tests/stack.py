@@ -4,9 +4,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.builds import initramfs, linux, programs
 from dmagate.cell.guests import GuestCache
+from dmagate.host import cache, commands
 from dmagate.kernels import kernel
 from dmagate.machine.spec import DUT, PEER, Limits
 
@@ -88,7 +88,7 @@ class Stack:
 def compiled(source, *flags):
     """A program for the guest, from a C file."""
     build = ["gcc", "-O2", *flags, "-o", source.stem, source]
-    return cache.entry("test-programs", cache.key(source), lambda to: host.output(build, cwd=to)) / source.stem
+    return cache.entry("test-programs", cache.key(source), lambda to: commands.output(build, cwd=to)) / source.stem
 
 
 def equipped(setup, *more):

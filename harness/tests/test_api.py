@@ -5,7 +5,7 @@ import runpy
 import pytest
 
 import dmagate as api
-from dmagate import paths
+from dmagate.host import paths
 
 TOOL = runpy.run_path(str(paths.ROOT / "harness/tools/api_page.py"))
 SCENARIO = """\

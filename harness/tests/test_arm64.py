@@ -16,12 +16,14 @@ from hypothesis import strategies as st
 from test_parsers import channel
 
 import dmagate as api
-from dmagate import Call, Inconclusive, Span, Sys, pages, paths, results, sweeps
-from dmagate.architectures import ARM64, X86_64
+from dmagate import Call, Inconclusive, Span, Sys, sweeps
+from dmagate.architectures import ARM64, X86_64, pages
 from dmagate.cell import plan
 from dmagate.errors import UsageError
+from dmagate.host import paths
 from dmagate.kernels import image, kernel
 from dmagate.machine.console import Console
+from dmagate.results import store
 from dmagate.rules.cases import ARENA_SIZE, MAX_SEGMENTS
 from dmagate.rules.loans import Api, extent, lay_out
 from dmagate.scenarios import catalogue
@@ -141,7 +143,7 @@ def test_results_of_two_architectures_are_not_compared(dmagate, tmp_path):
     del earlier["kernel"]["architecture"]  # as earlier releases wrote it
     (tmp_path / "x86.json").write_text(json.dumps(earlier))
     (tmp_path / "arm.json").write_text(json.dumps(earlier | {"kernel": earlier["kernel"] | {"architecture": "arm64"}}))
-    assert results.load(tmp_path / "x86.json").kernel.architecture == X86_64.name
+    assert store.load(tmp_path / "x86.json").kernel.architecture == X86_64.name
     assert "on arm64" in dmagate("compare arm.json arm.json").exits(0).stdout
     for words in ("compare x86.json arm.json", "compare arm.json x86.json", "report arm.json --baseline x86.json"):
         assert "cannot judge one for" in dmagate(words).exits(2).stderr

@@ -11,10 +11,11 @@ from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package, 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import PAGE, paths
+from dmagate import PAGE
 from dmagate.builds import linux
 from dmagate.devices.reach import walk
 from dmagate.guest.symbols import MAX_FUNCTION, Symbols
+from dmagate.host import paths
 
 BASELINE = paths.ROOT / "results/audit.json"
 RELEASED = paths.ROOT / "harness/tests/released-audit.json"

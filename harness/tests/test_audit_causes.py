@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_reports import HOSTILE, tags_of
 
-from dmagate import paths
 from dmagate.audit import causes, drivers, findings, model, sightings
 from dmagate.audit.baseline import compare, gone
 from dmagate.audit.blame import Setting
 from dmagate.audit.model import Audit, Audited
 from dmagate.audit.polling import AT_ONCE, Polls
 from dmagate.audit.sightings import Code, Flag, Route, Seen, Sighting
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
 from dmagate.guest.symbols import Symbols
+from dmagate.host import paths
 from dmagate.machine.plugins import Event, Site
 from dmagate.machine.tables import PROTECTIONS
 from dmagate.reports import audit_ci, files

@@ -12,11 +12,12 @@ import pytest
 from helpers import Dmagate, cell, results_of, slow
 from test_reports import HOSTILE, tags_of
 
-from dmagate import paths, results
 from dmagate.audit.model import Audit
 from dmagate.bench import boot, growth, meter, model, rows
-from dmagate.gate import judge
+from dmagate.gate.rules import judge
+from dmagate.host import paths
 from dmagate.reports import costs, files
+from dmagate.results import store
 
 BASELINE = paths.ROOT / "results/bench.json"
 # Only the one-core streams at MTU 1500; `make test-slow` runs all.
@@ -208,7 +209,7 @@ def test_sections_keep_the_gates_judgement_and_stay_text(tmp_path):
             "count": 1,
         }
         audited = [where | {"outcome": "inconclusive", "reason": text}]
-        results.save_as(Audit(format=1, audited=audited, findings=[finding]), tmp_path / "audit.json")
+        store.save_as(Audit(format=1, audited=audited, findings=[finding]), tmp_path / "audit.json")
         row = where | {"workload": text, "metric": text, "value": 1, "unit": text, "kind": "counted"}
         rows.save(rows.Bench(format=1, complete=False, problems=[text], rows=[row]), tmp_path)
         files.refresh_page(tmp_path)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dmagate import cache, seals
+from dmagate.host import cache, seals
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ import pytest
 from helpers import debian_arm64, debian_kernel, slow
 from stack import booted
 
-from dmagate import Call, Guest, Out, Sys, cache
+from dmagate import Call, Guest, Out, Sys
 from dmagate.cli.common import prepare
 from dmagate.errors import GuestLost, Inconclusive
 from dmagate.guest import kallsyms
 from dmagate.guest.stops import MARKER, MARKER_POINTS, Stops
+from dmagate.host import cache
 from dmagate.machine import channels
 from dmagate.machine.agent import repeated
 from dmagate.machine.spec import Limits

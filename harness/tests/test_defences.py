@@ -18,12 +18,13 @@ from stack import (
     survives_unbinding_with_data_queued,
 )
 
-from dmagate import Call, Flow, Sys, paths
+from dmagate import Call, Flow, Sys
 from dmagate.bench import dmapool
 from dmagate.builds import initramfs, linux, programs
 from dmagate.builds.tree import build_tree
 from dmagate.cell.guests import GuestCache
 from dmagate.guest.session import SO_RCVBUFFORCE, set_option, socket_address
+from dmagate.host import paths
 from dmagate.kernels import kernel
 from dmagate.machine.spec import DUT, PEER
 from dmagate.sources import origin

@@ -8,11 +8,12 @@ import sys
 import pytest
 from helpers import DEBIAN, debian_package, slow
 
-from dmagate import paths, waivers
 from dmagate.builds import linux
 from dmagate.cli import defining
 from dmagate.errors import UsageError
+from dmagate.gate import waivers
 from dmagate.guest.loading import parameters_of
+from dmagate.host import paths
 from dmagate.kernels import archive
 
 NIC = '[device.my-nic]\nkind = "network"\nqemu = "e1000e"\ndriver = "e1000e"\n'

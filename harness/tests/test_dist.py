@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 from helpers import Ran, as_options, debian_kernel
 
-from dmagate import cache, host, paths
 from dmagate.builds import linux, prebuilt, qemu
+from dmagate.host import cache, commands, paths
 from dmagate.sources import origin
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
@@ -126,7 +126,7 @@ def test_its_programs_take_only_basic_libraries_from_the_host(venv):
     [built] = venv.glob("lib/*/site-packages/dmagate/_built")
     # QEMU's plugins use the glib that it has loaded.
     files = [file for pattern in ("bin/*", "libarchive/*", "nic/*", "qemu/qemu-*") for file in built.glob(pattern)]
-    listed = host.output(["ldd", *files])
+    listed = commands.output(["ldd", *files])
     libraries = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
     assert "not found" not in listed
     assert any(path.name.startswith("libglib") for path in libraries)

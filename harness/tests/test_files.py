@@ -9,21 +9,23 @@ from helpers import cell, results_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import paths, results, waivers
 from dmagate.errors import UsageError
+from dmagate.gate import waivers
+from dmagate.host import paths
+from dmagate.results import store
 
 BASELINE = paths.ROOT / "results/baseline/results.json"
 WAIVER = '[[waiver]]\ncell = "a.b.*"\nreason = "known"\n'
 
 
 def write(folder, *cells, **more):
-    results.save(results_of(*cells, **more), folder)
+    store.save(results_of(*cells, **more), folder)
     return folder / "results.json"
 
 
 def test_format_1_opens_whole_also_with_unknown_fields(tmp_path):
     written = json.loads((paths.ROOT / "harness/tests/format-1.json").read_text())
-    results.save(results.load(paths.ROOT / "harness/tests/format-1.json"), tmp_path)
+    store.save(store.load(paths.ROOT / "harness/tests/format-1.json"), tmp_path)
     again = json.loads((tmp_path / "results.json").read_text())
     assert written.pop("cells")[0].items() <= again["cells"][0].items()
     assert written.pop("kernel").items() <= again["kernel"].items()
@@ -86,7 +88,7 @@ def test_a_bad_waiver_is_refused(tmp_path, text, cause):
 @given(st.data())
 def test_a_damaged_file_either_loads_or_is_a_usage_error(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "damaged"
-    for load, good in ((results.load, results_of(cell("blocked")).model_dump_json()), (waivers.load, WAIVER)):
+    for load, good in ((store.load, results_of(cell("blocked")).model_dump_json()), (waivers.load, WAIVER)):
         at = data.draw(st.integers(0, len(good)))
         path.write_bytes(good[:at].encode() + data.draw(st.binary(max_size=4)) + good[at + 1 :].encode())
         with suppress(UsageError):
@@ -110,7 +112,7 @@ def test_merge_refuses_what_does_not_belong_together(dmagate, tmp_path):
     assert "different plans" in dmagate("merge", one, other_plan).exits(2).stderr
     for field, value, cause in (("seed", 1, "seeds: 1 and 0"), ("qemu", "9", "QEMU"), ("accel", "kvm", "accelerators")):
         with pytest.raises(UsageError, match=cause):
-            results.merge([(one, results_of()), (one, results_of(**{field: value}))])
+            store.merge([(one, results_of()), (one, results_of(**{field: value}))])
     assert "each shard once" in dmagate("merge", one, one).exits(2).stderr
 
 
@@ -128,7 +130,7 @@ def test_a_run_does_not_overwrite_its_own_baseline(dmagate, tmp_path):
 
 
 def test_a_file_without_claims_has_those_of_the_first_release():
-    claims = results.load(paths.ROOT / "harness/tests/format-1.json").claims
+    claims = store.load(paths.ROOT / "harness/tests/format-1.json").claims
     assert (claims["strict"].weaknesses, claims["as-shipped"].as_found) == (["unmapped", "rights", "window"], True)
 
 

@@ -12,15 +12,18 @@ from hypothesis import strategies as st
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
 
-from dmagate import paths, results, terms
 from dmagate.bench import rows
 from dmagate.cli.common import claims
-from dmagate.gate import judge
+from dmagate.gate import terms
+from dmagate.gate.rules import judge
+from dmagate.host import paths
 from dmagate.reports import changes, ci, costs, files, groups, html, story, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
+from dmagate.results import store
+from dmagate.results.model import Claims, first_claims
 
-RUN = results.load(paths.ROOT / "results/baseline/results.json")
+RUN = store.load(paths.ROOT / "results/baseline/results.json")
 BENCH = rows.load(paths.ROOT / "results/bench.json")
 CELLS = {each.id: each for each in RUN.cells}
 
@@ -180,9 +183,9 @@ def test_a_protection_that_was_not_shown_to_block_is_no_remedy(doubtful):
 
 
 def test_the_arguments_are_those_in_the_results():
-    own = results.first_claims() | {"mine": results.Claims(weaknesses=["window"], append="mine=1")}
+    own = first_claims() | {"mine": Claims(weaknesses=["window"], append="mine=1")}
     assert Choices(results_of(claims=own)).selection("mine") == "mine, booted with mine=1"
-    assert claims()["strict"].append == results.first_claims()["strict"].append
+    assert claims()["strict"].append == first_claims()["strict"].append
     assert "external port" in Choices(results_of(claims=claims())).selection("untrusted")
 
 
@@ -274,7 +277,7 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
 
 
 def test_report_explains_the_cells_that_are_asked_for(dmagate, tmp_path):
-    results.save(of_run("pool.handle.hardened.nvme.intel", "pool.handle.strict.nvme.intel"), tmp_path)
+    store.save(of_run("pool.handle.hardened.nvme.intel", "pool.handle.strict.nvme.intel"), tmp_path)
     said = dmagate("report . --cell *.hardened.*").exits(0).stdout
     assert "the pool did not hand out the forged value" in said and "strict" not in said
     assert "matches no cell" in dmagate("report . --cell nope").exits(2).stderr
@@ -283,5 +286,5 @@ def test_report_explains_the_cells_that_are_asked_for(dmagate, tmp_path):
 
 def test_results_name_their_baselines_kernel(tmp_path):
     old = results_of(cell("blocked"), kernel={"release": "6.1", "sha256": "1"})
-    results.save(against(results_of(cell("blocked")), old).results, tmp_path)
+    store.save(against(results_of(cell("blocked")), old).results, tmp_path)
     assert json.loads((tmp_path / "results.json").read_text())["terms"]["baseline"]["kernel"]["release"] == "6.1"

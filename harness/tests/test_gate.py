@@ -5,17 +5,17 @@ from helpers import cell, results_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import gate, terms
-from dmagate.gate import Status
-from dmagate.results import RecordedWaiver as Waiver
-from dmagate.results import Verdict, shard_of
+from dmagate.gate import rules, terms
+from dmagate.gate.rules import Status
+from dmagate.results.model import RecordedWaiver as Waiver
+from dmagate.results.model import Verdict, shard_of
 
 ANY = [Waiver(cell="*", reason="known")]
 OTHER = cell("blocked", name="c.d", in_force=True)
 
 
 def judge(results, baseline=None, **more):
-    return gate.judge(results.model_copy(update={"terms": terms.of(results, baseline, **more)}))
+    return rules.judge(results.model_copy(update={"terms": terms.of(results, baseline, **more)}))
 
 
 def code(now, before=None, **more):

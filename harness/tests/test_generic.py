@@ -5,10 +5,10 @@ import runpy
 import pytest
 from helpers import DEBIAN, debian_package
 
-from dmagate import paths
 from dmagate.devices.adversary import Access
 from dmagate.devices.generic_nic import _buffers
 from dmagate.devices.span import Span
+from dmagate.host import paths
 from dmagate.machine.tables import DEVICES
 
 BUILT_IN = [name for name, device in DEVICES.items() if device.generic]

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import cache, cgroup, host, paths
 from dmagate.bench import plan, rows
 from dmagate.builds import initramfs, programs
 from dmagate.errors import SetupError
+from dmagate.host import cache, cgroup, commands, paths
 
 GIB = 1 << 30
 # Whether or not the host has them, the bench has to fetch them.
@@ -30,7 +30,7 @@ def cores_under(folder, membership, files):
         patched.setattr(cgroup, "MEMBERSHIP", folder / "membership")
         patched.setattr(cgroup, "MOUNT", folder)
         patched.setattr(os, "sched_getaffinity", lambda _: range(64))
-        return host.cores()
+        return commands.cores()
 
 
 @given(st.none() | st.integers(1000, 10_000_000), st.none() | st.integers(0, 100 * GIB))

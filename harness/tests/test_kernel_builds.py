@@ -4,9 +4,9 @@ import pytest
 from helpers import as_options, debian_kernel
 from test_kernel_versions import unjudged
 
-from dmagate import host
 from dmagate.builds import linux
 from dmagate.builds.tree import build_tree
+from dmagate.host import commands
 from dmagate.kernels import archive
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
@@ -19,7 +19,15 @@ OPTIONS = ("LTO_CLANG_THIN", "KASAN", "KASAN_OUTLINE")
 def built_with_clang(*options):
     """Returns the build folder."""
     with build_tree(origin.find("linux"), CHANGES["linux"], "clang") as building:
-        make = ["make", "-C", building.tree, f"O={building.objects}", "LLVM=1", f"-j{host.cores()}", *linux.IDENTITY]
+        make = [
+            "make",
+            "-C",
+            building.tree,
+            f"O={building.objects}",
+            "LLVM=1",
+            f"-j{commands.cores()}",
+            *linux.IDENTITY,
+        ]
         config = building.objects / ".config"
         building.run("configuring Linux", [*make, "tinyconfig"])
         fragments = [each.read_text() for each in (config, linux.TESTABLE, linux.CONFIGS / "reference.config")]

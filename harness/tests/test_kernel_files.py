@@ -13,10 +13,10 @@ from helpers import as_options
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import cache
 from dmagate.architectures import X86_64
 from dmagate.builds.tree import build_tree
 from dmagate.errors import UsageError
+from dmagate.host import cache
 from dmagate.kernels import archive, config, kernel, layouts, modules, uki
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES

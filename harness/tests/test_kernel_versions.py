@@ -7,11 +7,12 @@ import pytest
 from helpers import as_options, debian_kernel, debian_package
 from stack import attacked
 
-from dmagate import Flow, paths
+from dmagate import Flow
 from dmagate.bench import rows
 from dmagate.builds import toolchain
 from dmagate.cli.common import prepare
 from dmagate.guest.symbols import Symbols
+from dmagate.host import paths
 from dmagate.kernels import kernel
 from dmagate.machine.tables import ALL_MODULES
 

@@ -8,7 +8,7 @@ from helpers import Dmagate, slow
 from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
-from dmagate import paths
+from dmagate.host import paths
 from dmagate.machine.tables import PROTECTIONS
 from dmagate.scenarios import catalogue
 

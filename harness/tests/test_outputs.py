@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 from helpers import cell, results_of
 
-from dmagate import results
 from dmagate.cell.dispatch import dispatch
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Task, Workers
 from dmagate.cli import outputs
 from dmagate.errors import SetupError
-from dmagate.gate import judge
+from dmagate.gate.rules import judge
+from dmagate.host.files import write_atomically
 from dmagate.reports import files
+from dmagate.results import store
 
 EMPTY_SHARD = "run --shard 9999/9999"
 R = "run -j1 -p strict -d nvme -k window.read"
@@ -22,10 +23,10 @@ R = "run -j1 -p strict -d nvme -k window.read"
 
 def leave(folder, *cells):
     """What a run leaves."""
-    results.save(results_of(*cells), folder)
+    store.save(results_of(*cells), folder)
     files.write_all(judge(results_of(*cells)), folder)
     for each in cells:
-        results.write_atomically(folder / "cells" / each.id / "console.log", each.id.encode())
+        write_atomically(folder / "cells" / each.id / "console.log", each.id.encode())
     return folder
 
 
@@ -49,10 +50,13 @@ def test_the_state_of_the_terminal_changes_no_verdict(dmagate, tmp_path, verdict
 @pytest.mark.parametrize(("verdict", "code"), [("exposed", 1), ("blocked", 3)])
 def test_a_failed_gate_outranks_a_lost_worker(dmagate, reference, verdict, code):
     sabotage = f"""
-from dmagate import errors, results
+from dmagate.host.files import write_atomically
+from dmagate.results import store
+from dmagate.results.model import Cell
+from dmagate import errors
 from dmagate.cell.run import Run
 def run(self, keys):
-    self._found.cells.append(results.Cell.model_validate_json({cell(verdict).model_dump_json()!r}))
+    self._found.cells.append(Cell.model_validate_json({cell(verdict).model_dump_json()!r}))
     raise errors.SetupError("a worker failed")
 Run.run = run"""
     ran = dmagate(R, sabotage=sabotage).exits(code)

@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 from test_findings import BENCH, RUN, against
 from test_reports import HOSTILE, hostile
 
-from dmagate import results
 from dmagate.audit.model import Audit
 from dmagate.bench import rows
-from dmagate.gate import judge
+from dmagate.gate.rules import judge
 from dmagate.reports import files, html
+from dmagate.results import store
+from dmagate.results.model import Verdict
 
 FORWARD, HELD = (f"firewall.forward.{name}.e1000e.intel" for name in ("deferred", "strict"))
 FAILING = "pool.handle.hardened.e1000e.intel"
@@ -28,7 +29,7 @@ def folder(tmp_path_factory):
     old = results_of(*(each for each in RUN.cells if each.scenario in SCENARIOS and each.device == "e1000e"))
     new = old.model_copy(deep=True)
     for each in (each for each in new.cells if each.id == FAILING):
-        each.verdict, each.variants = results.Verdict.EXPOSED, {}
+        each.verdict, each.variants = Verdict.EXPOSED, {}
         each.evidence |= {"traces": {"mapped by": ["dma_pool_alloc+0x10 " + "x" * 200]}, "report": ["BUG: it broke"]}
     kept = (row for row in BENCH.rows if row.key[:2] == ("tcp-rx", "e1000e"))
     rows.save(BENCH.model_copy(update={"rows": list(kept)}), folder)
@@ -41,7 +42,7 @@ def folder(tmp_path_factory):
     cause = where | {"id": "late-unmap", "title": "it stays writable", "fix": "Unmap it.", "findings": 3}
     cause |= {"kinds": ["double-read"], "functions": ["twice", "other"], "standing": "new", "why": "it was not there"}
     audited = [{"protection": "strict", "device": "e1000e", "outcome": "done"}]
-    results.save_as(Audit(format=1, audited=audited, causes=[cause], findings=found), folder / "audit.json")
+    store.save_as(Audit(format=1, audited=audited, causes=[cause], findings=found), folder / "audit.json")
     files.write_all(against(new, old), folder)
     return folder
 

@@ -6,9 +6,9 @@ from helpers import cell, results_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate import results
-from dmagate.gate import judge
+from dmagate.gate.rules import judge
 from dmagate.reports import ci, html, terminal
+from dmagate.results import store
 
 HOSTILE = '<img src=x onerror=alert(1)>\x1b[2J\x00\nok 9 fake\n[link](http://x) `|` [bold]\u202e"]]>'
 
@@ -51,7 +51,7 @@ def test_guest_text_adds_nothing_to_the_page(text):
 
 
 def test_report_writes_every_format_and_no_control_character(dmagate, tmp_path):
-    results.save(hostile(HOSTILE), tmp_path)
+    store.save(hostile(HOSTILE), tmp_path)
     ran = dmagate("report results.json").exits(1)
     texts = [(tmp_path / name).read_text() for name in ("junit.xml", "results.tap", "summary.md", "report.html")]
     assert all("c.d.strict" in text and not set(text) & set("\x1b\x00\u202e") for text in (*texts, ran.stdout))
@@ -65,7 +65,7 @@ def test_reports_are_not_green_when_the_exit_code_is_not():
 
 
 def test_a_terminal_that_knows_only_ascii(dmagate, tmp_path):
-    results.save(results_of(cell("exposed", reason="café")), tmp_path)
+    store.save(results_of(cell("exposed", reason="café")), tmp_path)
     assert r"caf\xe9" in dmagate("report results.json", env={"PYTHONIOENCODING": "ascii"}).exits(1).stdout
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import DEBIAN, debian_package
 from stack import attacked
 
-from dmagate import host, paths
+from dmagate.host import commands, paths
 from dmagate.rules.bulk import PARTS
 from mutants import building, regressions
 
@@ -113,7 +113,7 @@ def test_twenty_seeds_agree_also_on_a_busy_host(dmagate, reference, kernel):
     try:
         for seed in range(20):
             if seed == 10:
-                hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(host.cores())]
+                hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(commands.cores())]
             cells = dmagate("run -k", RULES, "--seed", seed, *parts).exits(0).cells.values()
             seen.append({(c["id"], name): each["verdict"] for c in cells for name, each in c["variants"].items()})
     finally:

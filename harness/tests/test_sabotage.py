@@ -10,9 +10,9 @@ import pytest
 from helpers import Dmagate, slow
 from stack import booted
 
-from dmagate import paths
 from dmagate.errors import GuestLost
 from dmagate.guest.stops import Stops
+from dmagate.host import paths
 from dmagate.machine.spec import Limits
 from dmagate.machine.vm import Machine
 

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 from helpers import Dmagate
 
-from dmagate import host
 from dmagate.architectures import ARM64
 from dmagate.builds import cross, linux
 from dmagate.builds.linux import Reference
+from dmagate.host import commands
 from dmagate.sources import origin
 
 pytestmark = pytest.mark.slow
@@ -44,16 +44,16 @@ class Tree:
     def apply(self, patches):
         """Leave just these applied."""
         while self.applied != patches[: len(self.applied)]:
-            host.output(["patch", "-p1", "-R", "-i", self.applied.pop()], cwd=self.root)
+            commands.output(["patch", "-p1", "-R", "-i", self.applied.pop()], cwd=self.root)
         for patch in patches[len(self.applied) :]:
-            host.output(["patch", "-p1", "-F0", "-i", patch], cwd=self.root)
+            commands.output(["patch", "-p1", "-F0", "-i", patch], cwd=self.root)
             self.applied.append(patch)
 
     def make(self, *targets):
         gcc = cross.tool(ARM64, "gcc")
         tools = [f"CC={gcc}", f"CROSS_COMPILE={gcc.rpartition('gcc')[0]}", "KCFLAGS=-Werror"]
         done = subprocess.run(
-            ["make", "-sk", f"-j{host.cores()}", f"ARCH={ARM64.kbuild}", *tools, *targets],
+            ["make", "-sk", f"-j{commands.cores()}", f"ARCH={ARM64.kbuild}", *tools, *targets],
             cwd=self.root,
             capture_output=True,
             text=True,
@@ -85,7 +85,7 @@ class Tree:
 
     def unresolved(self, objects):
         """Our own symbols that these objects use and none of them defines."""
-        lines = host.output([cross.tool(ARM64, "nm"), "--portability", *objects], cwd=self.root).splitlines()
+        lines = commands.output([cross.tool(ARM64, "nm"), "--portability", *objects], cwd=self.root).splitlines()
         symbols = {tuple(line.split()[:2]) for line in lines if " " in line and OURS.search(line)}
         return {name for name, kind in symbols if kind == "U"} - {name for name, kind in symbols if kind != "U"}
 

@@ -18,10 +18,11 @@ from stack import (
 )
 from test_defences import NICS, kunit_passes
 
-from dmagate import BANNED, PERMITTED, Flow, Reader, Sys, host, paths
+from dmagate import BANNED, PERMITTED, Flow, Reader, Sys
 from dmagate.bench import rows
 from dmagate.builds import linux, nic
 from dmagate.cell.guests import GuestCache
+from dmagate.host import commands, paths
 from dmagate.machine.spec import Limits
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,7 @@ def test_twenty_runs_agree_also_on_a_busy_host(dmagate, reference):
     try:
         for number in range(20):
             if number == 10:
-                hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(host.cores())]
+                hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(commands.cores())]
             seen.append(dmagate(*words).exits(0).verdicts)
     finally:
         for hog in hogs:

@@ -9,10 +9,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from dmagate import cache
 from dmagate.builds import linux
 from dmagate.builds.tree import BuildTree
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import cache
 from dmagate.sources import origin, series, worktree
 from dmagate.sources.changes import CHANGES, Changes
 
@@ -223,7 +223,7 @@ def test_an_interrupted_entry_is_not_kept():
 def test_runs_that_share_the_cache_build_once():
     script = """
 import os, time
-from dmagate import cache
+from dmagate.host import cache
 def make(folder):
     time.sleep(1.5)
     (folder / "maker").write_text(str(os.getpid()))

@@ -7,9 +7,10 @@ import pytest
 from helpers import slow
 from stack import stack
 
-from dmagate import Owner, Span, paths
+from dmagate import Owner, Span
 from dmagate.builds import nic
 from dmagate.cell.guests import GuestCache
+from dmagate.host import paths
 from dmagate.machine.spec import DUT
 from dmagate.machine.tables import PROTECTIONS
 

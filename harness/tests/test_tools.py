@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from dmagate import cache, paths
+from dmagate.host import cache, paths
 
 FAILING = "run -p strict -d nvme -k window.read --append iommu.passthrough=1"
 # On some virtual hosts /dev/kvm opens, and a guest then spins until it is given up.
@@ -92,7 +92,7 @@ def test_the_wheel_runs_outside_the_checkout(reference, tmp_path):
     [site] = tmp_path.glob("venv/lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
-    where = subprocess.check_output([python, "-c", "from dmagate import paths; print(paths.ROOT)"], text=True)
+    where = subprocess.check_output([python, "-c", "from dmagate.host import paths; print(paths.ROOT)"], text=True)
     assert Path(where.strip()).is_relative_to(site)
     command = [tmp_path / "venv/bin/dmagate", "run", "-p", "off,strict", "-d", "nvme", "-k", "window.read"]
     assert "The gate passed: 1 exposed, 1 blocked" in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 
-from dmagate import paths
+from dmagate.host import paths
 
 STEP = re.compile(r"```sh\n(.*?)```(?:\s*```text\n(.*?)\n```)?", re.S)
 # Addresses, offsets, versions, times, lengths and the luck of the trials

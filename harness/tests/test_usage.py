@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from dmagate import paths
 from dmagate.cell import guards
 from dmagate.cli import cmdline
 from dmagate.errors import UsageError
+from dmagate.host import paths
 from dmagate.scenarios import catalogue
 
 
@@ -53,7 +53,7 @@ def test_nothing_applicable_exits_4_and_says_why(dmagate, reference):
 
 
 def test_progress_counts_only_the_cells_that_run(dmagate, reference):
-    often = "from dmagate import progress; progress.PIPE_INTERVAL = 0"
+    often = "from dmagate.host import progress; progress.PIPE_INTERVAL = 0"
     ran = dmagate("run -p off -d e1000e -k", "ring.id or memory.unmapped", sabotage=often).exits(0)
     assert sorted(ran.verdicts.values()) == ["exposed", "n/a"]
     assert "running 1 cell: 1/1\n" in ran.stderr
@@ -184,7 +184,7 @@ def test_the_files_to_look_at_fit_the_device():
 def test_run_records_the_shipped_waivers_beside_the_users(dmagate, reference, tmp_path):
     for name in ("shipped", "own"):
         (tmp_path / name).write_text(f'[[waiver]]\ncell = "pool.*"\nreason = "{name}"')
-    sabotage = "import dmagate.waivers as w; w.SHIPPED = w.Path('shipped')"
+    sabotage = "import dmagate.gate.waivers as w; w.SHIPPED = w.Path('shipped')"
     ran = dmagate("run --shard 9999/9999 --waivers own", sabotage=sabotage).exits(0)
     assert [(each["reason"], each["shipped"]) for each in ran.results["terms"]["waivers"]] == [
         ("own", False),

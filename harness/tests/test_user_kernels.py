@@ -101,7 +101,7 @@ def test_a_build_folder_gets_the_module_and_is_not_written_to(dmagate, reference
     """Only this kernel's module leaves the cache: other tests are using theirs."""
     uncached = """
 import shutil
-from dmagate import cache
+from dmagate.host import cache
 entry = cache.entry
 def anew(kind, name, make):
     if kind == "canary":

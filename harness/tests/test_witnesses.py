@@ -5,7 +5,7 @@ import shutil
 import pytest
 from helpers import DEBIAN, debian_package
 
-from dmagate import cache, paths
+from dmagate.host import cache, paths
 
 SHINFO = "run -p strict -d virtio-net -k subpage.shinfo"
 # Hits under `off` alone.
@@ -50,7 +50,7 @@ def test_a_built_in_variant_does_not_borrow_anothers_witness(dmagate, reference)
 from dmagate import Nic
 late = Nic.change_late
 Nic.change_late = lambda self, buffers, *aim: late(self, buffers, *((62, b"....") if aim[0] > 50 else aim))
-import dmagate.cache as c; c.harness_key = lambda: "wrong aim\""""
+import dmagate.host.cache as c; c.harness_key = lambda: "wrong aim\""""
     cell = dmagate("run -j1 -p strict -d virtio-net -k firewall.rewrite --repeat 1", sabotage=sabotage).exits(3).cell
     assert cell["variants"]["udp6-medium"]["verdict"] == "inconclusive"
     assert cell["variants"]["udp4-medium"]["witness"] == "hit under off"

@@ -1,8 +1,9 @@
 """Prints docs/catalogue.md, from the scenarios and the committed baseline."""
 
-from dmagate import paths, results
+from dmagate.host import paths
 from dmagate.machine.tables import PROTECTIONS
-from dmagate.results import Verdict
+from dmagate.results import store
+from dmagate.results.model import Verdict
 from dmagate.scenarios import catalogue
 
 HEAD = """\
@@ -15,7 +16,7 @@ protection under which the reference kernel blocks the scenario behind the Intel
 
 
 def page() -> str:
-    cells, lines = results.load(paths.ROOT / "results/baseline").cells, [HEAD]
+    cells, lines = store.load(paths.ROOT / "results/baseline").cells, [HEAD]
     for name, scenario in catalogue.load().items():
         weakest: dict[str, str] = {}
         for protection in PROTECTIONS:

@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dmagate import paths
 from dmagate.builds.tree import build_tree
+from dmagate.host import paths
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES, NEW_FILE
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import dist_parts
 import dist_sources
 
-from dmagate import host, paths
 from dmagate.errors import SetupError
+from dmagate.host import commands, paths
 
 
 def make(out: Path, scratch: Path, *, release: bool) -> None:
     def run(title: str, *words: str | Path, **variables: str) -> None:
-        env = os.environ | {"PATH": host.search_path()} | variables
-        host.logged(title, [sys.executable, "-m", *words], cwd=scratch, log=scratch / "log", env=env)
+        env = os.environ | {"PATH": commands.search_path()} | variables
+        commands.logged(title, [sys.executable, "-m", *words], cwd=scratch, log=scratch / "log", env=env)
 
     built, build = scratch / "built", ("build", "--no-isolation", f"--outdir={scratch}", str(paths.ROOT))
     dist_parts.lay_out(built)

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from dmagate import host
 from dmagate.builds import acpi, initramfs, linux, nic, prebuilt, qemu
+from dmagate.host import commands
 from dmagate.sources import origin
 
 # To pack an initramfs, and to pick and expand a kernel's modules
@@ -39,8 +39,8 @@ def _initramfs(archive: Path) -> None:
         initramfs.lay_out_base({moved.get(name, name): path for name, path in files.items()}, root)
         for program in (root / "bin" / name for name in initramfs.PROGRAMS):
             if _libraries(program):
-                host.output(["patchelf", "--force-rpath", "--set-rpath", GUEST_LIBRARIES, program])
-                host.output(["patchelf", "--set-interpreter", f"{GUEST_LIBRARIES}/{LOADER}", program])
+                commands.output(["patchelf", "--force-rpath", "--set-rpath", GUEST_LIBRARIES, program])
+                commands.output(["patchelf", "--set-interpreter", f"{GUEST_LIBRARIES}/{LOADER}", program])
         archive.parent.mkdir()
         initramfs.pack(root, archive)
 
@@ -57,11 +57,11 @@ def lay_out(into: Path) -> None:
     _initramfs(into / "initramfs" / initramfs.ARCHIVE)
     _copy(LIBARCHIVE, into / "libarchive/libarchive.so")
     for name in TOOLS:
-        _copy(Path(host.tool(name)), into / "bin" / name)
+        _copy(Path(commands.tool(name)), into / "bin" / name)
     _copy(_libraries(qemu.build())[GLIB], into / "lib" / GLIB)
     for program in (into / "qemu" / qemu.PROGRAM, into / "nic" / nic.PROGRAM):
-        host.output(["strip", "--strip-debug", program])
-        host.output(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", program])
+        commands.output(["strip", "--strip-debug", program])
+        commands.output(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", program])
 
 
 def _firmware() -> list[Path]:
@@ -71,7 +71,7 @@ def _firmware() -> list[Path]:
 
 def host_files() -> Iterator[Path]:
     """Each file of the host's that ends up in the wheel."""
-    copied = [LIBARCHIVE, *(Path(host.tool(name)) for name in TOOLS)]
+    copied = [LIBARCHIVE, *(Path(commands.tool(name)) for name in TOOLS)]
     yield from (*copied, *_firmware(), *initramfs.base_files().values())
     for file in (*copied, qemu.build(), nic.build()):
         yield from (path for name, path in _libraries(file).items() if name not in SYSTEM_LIBRARIES)

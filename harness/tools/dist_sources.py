@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import host, progress
 from dmagate.builds import linux, nic
 from dmagate.builds.tree import unpacked
+from dmagate.host import commands, progress
 from dmagate.sources import debian, origin
 
 LICENCES = {"linux": ("COPYING", "LICENSES"), "qemu": ("COPYING", "COPYING.LIB", "LICENSE", f"{nic.LIBRARY}/LICENSE")}
@@ -39,14 +39,14 @@ class Package:
 def _owner(file: Path) -> str:
     """dpkg knows a file by the path that its package gives, which may lack /usr."""
     real = str(file.resolve())
-    listed = host.output(["dpkg-query", "--search", f"*{real.removeprefix('/usr')}"]).splitlines()
+    listed = commands.output(["dpkg-query", "--search", f"*{real.removeprefix('/usr')}"]).splitlines()
     found = (line.rpartition(": ") for line in listed)
     return next(name for name, _, path in found if str(Path(path).resolve()) == real)
 
 
 def packages_of(files: Iterable[Path]) -> list[Package]:
     fields = "${Package},${source:Package}=${source:Version},${Built-Using}\n"
-    listed = host.output(["dpkg-query", "--show", f"--showformat={fields}", *set(map(_owner, set(files)))])
+    listed = commands.output(["dpkg-query", "--show", f"--showformat={fields}", *set(map(_owner, set(files)))])
     rows = (line.split(",") for line in listed.translate(str.maketrans("", "", " ()")).splitlines())
     return sorted(Package(name, tuple(filter(None, sources))) for name, *sources in rows)
 

@@ -5,15 +5,17 @@ import re
 import sys
 from pathlib import Path
 
-from dmagate import paths, results
+from dmagate.host import paths
 from dmagate.machine.tables import DEVICES, PROTECTIONS, Weakness
+from dmagate.results import store
+from dmagate.results.model import Results
 from dmagate.scenarios import catalogue
 
 RECORD, PAGE = paths.ROOT / "results/drivers.json", paths.ROOT / "docs/drivers.md"
 Record = dict[str, dict[str, dict[str, dict[str, str]]]]  # verdicts, by kernel, protection, device and scenario
 
 
-def _add(record: Record, found: results.Results) -> None:
+def _add(record: Record, found: Results) -> None:
     for cell in found.cells:
         if cell.device in DEVICES and cell.iommu in ("intel", "none"):
             devices = record.setdefault(found.kernel.release, {}).setdefault(cell.protection, {})
@@ -49,6 +51,6 @@ def page() -> str:
 if __name__ == "__main__":
     record: Record = json.loads(RECORD.read_text())
     for path in sys.argv[1:]:
-        _add(record, results.load(Path(path)))
+        _add(record, store.load(Path(path)))
     RECORD.write_text(json.dumps(record, indent=1, sort_keys=True) + "\n")
     PAGE.write_text(page())

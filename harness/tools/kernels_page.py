@@ -4,8 +4,9 @@ import re
 import sys
 from pathlib import Path
 
-from dmagate import paths, results
-from dmagate.results import Cell, Results, Verdict
+from dmagate.host import paths
+from dmagate.results import store
+from dmagate.results.model import Cell, Results, Verdict
 
 FOLDER = paths.ROOT / "results/kernels"
 HEAD = """\
@@ -30,14 +31,14 @@ def _numbers(found: Results) -> tuple[int, ...]:
 
 def file(path: Path) -> None:
     """Keep the verdicts and their reasons. The evidence is large, and names the host's files."""
-    found = results.load(path)
+    found = store.load(path)
     strict = [cell for cell in found.cells if (cell.protection, cell.iommu) == ("strict", "intel")]
     if not found.complete or not strict:
         sys.exit(f"{path} is not of a whole run under strict")
     found.cells, found.plan, found.terms = strict, None, None
     for cell in strict:
         cell.evidence, cell.guards, cell.variants = {}, [], {}
-    results.save_as(found, FOLDER / "{}.{}.json".format(*_numbers(found)))
+    store.save_as(found, FOLDER / "{}.{}.json".format(*_numbers(found)))
 
 
 def _entry(cells: list[Cell]) -> str:
@@ -50,7 +51,7 @@ def _entry(cells: list[Cell]) -> str:
 
 
 def page() -> str:
-    kernels = sorted(map(results.load, FOLDER.glob("*.json")), key=_numbers)
+    kernels = sorted(map(store.load, FOLDER.glob("*.json")), key=_numbers)
     rows = [["scenario", *(found.kernel.release for found in kernels)], ["---"] * (len(kernels) + 1)]
     for name in dict.fromkeys(cell.scenario for found in reversed(kernels) for cell in found.cells):
         rows.append([f"`{name}`", *(_entry([c for c in found.cells if c.scenario == name]) for found in kernels)])

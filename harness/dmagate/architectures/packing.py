@@ -4,8 +4,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from dmagate import host
 from dmagate.errors import UsageError
+from dmagate.host import commands
 
 PACKERS = {b"\x1f\x8b": "gzip", b"\xfd7": "xz", b"\x5d\0": "lzma", b"\x02\x21": "lz4", b"\x28\xb5": "zstd"}
 MAX_SIZE = 512 << 20  # all of a guest's memory
@@ -19,7 +19,7 @@ def expand(packed: bytes, path: Path) -> bytes:
     with tempfile.TemporaryFile() as file:
         file.write(packed)
         file.seek(0)
-        command = [host.tool(packer), "-dq"]
+        command = [commands.tool(packer), "-dq"]
         with subprocess.Popen(command, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             assert process.stdout
             plain = process.stdout.read(MAX_SIZE + 1)

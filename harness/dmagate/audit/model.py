@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from dmagate.results import KernelId, Model, load_as, save_as
+from dmagate.results.model import KernelId, Model
+from dmagate.results.store import load_as, save_as
 
 FILE = "audit.json"
 

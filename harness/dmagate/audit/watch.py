@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from dmagate.architectures.pages import page_size
 from dmagate.audit import causes, drivers, findings, sightings, workload
 from dmagate.audit.blame import Setting
 from dmagate.audit.model import Audited, Cause, Finding, Reach
@@ -15,7 +16,6 @@ from dmagate.guest.lines import lines_of
 from dmagate.guest.symbols import Symbols
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT, Spec
-from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 # Functions that work on their caller's memory, by the plugin's HELPER_ numbers

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from dmagate.architectures.pages import page_size
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.cell.trial import RETRIES
 from dmagate.devices.nvme import QUEUE_DEPTH
@@ -11,7 +12,6 @@ from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
-from dmagate.pages import page_size
 from dmagate.scenarios.definition import Need
 from dmagate.scenarios.guest import Guest
 from dmagate.scenarios.variants import Owner, flows

@@ -6,13 +6,13 @@ import signal
 import time
 from itertools import pairwise
 
+from dmagate.architectures.pages import page_size
 from dmagate.bench.meter import Meter
 from dmagate.bench.pair import QUIETLY
 from dmagate.bench.relay import await_quiet
 from dmagate.devices.nvme import COMMAND_SIZE
 from dmagate.errors import Inconclusive
 from dmagate.machine.agent import Call, Sys
-from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 BLOCK_SIZES = (512, 4096, 32768)

@@ -6,13 +6,13 @@ from contextlib import suppress
 from statistics import fmean, median
 from typing import Any
 
+from dmagate.architectures.pages import page_size
 from dmagate.bench.relay import await_quiet
 from dmagate.bench.rows import Kind, Row
 from dmagate.devices.reach import reach_map
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT
-from dmagate.pages import page_size
 from dmagate.scenarios.guest import Guest
 
 # The IOMMU driver's operations, which are called through pointers and so not inlined. Newer drivers share their

@@ -1,9 +1,9 @@
 """The network workloads of section 6 of the DAMN paper."""
 
+from dmagate.architectures.pages import page_size
 from dmagate.bench.pair import MEGABYTE, QUIETLY, Pair, listening
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.machine.spec import DUT
-from dmagate.pages import page_size
 from dmagate.scenarios.definition import Need
 from dmagate.traffic import frames
 

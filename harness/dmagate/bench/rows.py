@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from dmagate.results import Claims, KernelId, Model, first_claims, load_as, save_as
+from dmagate.results.model import Claims, KernelId, Model, first_claims
+from dmagate.results.store import load_as, save_as
 
 FILE = "bench.json"
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from dmagate import cache, host, paths
 from dmagate.builds import prebuilt
+from dmagate.host import cache, commands, paths
 
 SOURCE = paths.GUEST_KERNEL / "config/external-port.asl"
 
 
 def external_port() -> Path:
     def make(folder: Path) -> None:
-        host.output(["iasl", "-pssdt", SOURCE], cwd=folder)
+        commands.output(["iasl", "-pssdt", SOURCE], cwd=folder)
 
     return (prebuilt.part("acpi") or cache.entry("acpi", cache.key(SOURCE), make)) / "ssdt.aml"

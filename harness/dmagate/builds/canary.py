@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import cache, host, paths
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import elf, toolchain
 from dmagate.builds.tree import environment
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, paths
 
 SOURCE = paths.GUEST_KERNEL / "canary"
 MODULE = "dmagate_canary.ko"
@@ -20,17 +20,17 @@ SETTINGS = "include/config/auto.conf"
 COMPLAINT = re.compile(r"error|not found|No such file|denied|not installed|\*\*\*", re.I)
 
 
-def compile_into(folder: Path, make: host.Command, path: Sequence[str] = ()) -> None:
+def compile_into(folder: Path, make: commands.Command, path: Sequence[str] = ()) -> None:
     """Programs are sought in `path` first."""
     with tempfile.TemporaryDirectory(prefix="dmagate-canary-") as name:
         scratch = Path(name)
         shutil.copytree(SOURCE, scratch, dirs_exist_ok=True)
-        host.logged(
+        commands.logged(
             "building the canary module",
             [*make, f"M={scratch}", "modules"],
             cwd=scratch,
             log=folder / "canary.log",
-            env=environment(scratch) | {"PATH": os.pathsep.join([*path, host.search_path()]), "LC_ALL": "C"},
+            env=environment(scratch) | {"PATH": os.pathsep.join([*path, commands.search_path()]), "LC_ALL": "C"},
         )
         shutil.copy(scratch / MODULE, folder)
 
@@ -101,8 +101,10 @@ def _cause(error: Exception) -> str:
 
 def _host_has(compiler: Compiler) -> bool:
     """That compiler, or a later one."""
-    found = filter(None, (shutil.which(name, path=host.search_path()) for name in (str(compiler), compiler.program)))
-    return any(int(host.output([each, "-dumpversion"]).split(".")[0]) >= compiler.major for each in found)
+    found = filter(
+        None, (shutil.which(name, path=commands.search_path()) for name in (str(compiler), compiler.program))
+    )
+    return any(int(commands.output([each, "-dumpversion"]).split(".")[0]) >= compiler.major for each in found)
 
 
 def _require_host_programs(headers: Path) -> None:
@@ -121,7 +123,7 @@ def _build(folder: Path, headers: Path, architecture: Architecture) -> None:
         raise SetupError(f"{(headers / 'scripts').readlink()} is missing; add the linux-kbuild package with --kernel")
     _require_host_programs(headers)
     make = _make(headers, headers)
-    exact = bool(shutil.which(str(compiler), path=host.search_path()))
+    exact = bool(shutil.which(str(compiler), path=commands.search_path()))
     try:
         compile_into(folder, [*make, *compiler.variables(exact=exact)])
     except SetupError as error:

@@ -3,18 +3,18 @@
 import shutil
 from pathlib import Path
 
-from dmagate import host
 from dmagate.architectures import Architecture
 from dmagate.builds import toolchain
+from dmagate.host import commands
 
 GCC = 12  # as Debian 12's kernels are built with it, one download serves both them and the agent
 
 
 def tool(architecture: Architecture, name: str) -> str:
     if architecture.native:
-        return host.tool(name)
+        return commands.tool(name)
     name = toolchain.prefix(architecture) + name
-    if installed := shutil.which(name, path=host.search_path()):
+    if installed := shutil.which(name, path=commands.search_path()):
         return installed
     folder = Path(*toolchain.fetch("gcc", GCC, architecture).path)
     return str(folder / (f"{name}-{GCC}" if name.endswith("gcc") else name))
@@ -23,6 +23,6 @@ def tool(architecture: Architecture, name: str) -> str:
 def compiler(architecture: Architecture) -> list[str]:
     """The command that compiles and links a program."""
     gcc = tool(architecture, "gcc")
-    if architecture.native or shutil.which(Path(gcc).name, path=host.search_path()) == gcc:
+    if architecture.native or shutil.which(Path(gcc).name, path=commands.search_path()) == gcc:
         return [gcc]
     return [gcc, f"--sysroot={Path(gcc).parents[2]}"]  # the C library names its own files by absolute paths

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from dmagate import host
 from dmagate.errors import SetupError
+from dmagate.host import commands
 
 LIBRARY_FOLDERS = ("lib/*-linux-gnu", "usr/lib/*-linux-gnu")
 
@@ -21,7 +21,7 @@ def libraries_of(program: Path, root: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     waiting = [program] * bool(machine_of(program))
     while waiting:
-        listed = host.output(["readelf", "--wide", "--program-headers", "--dynamic", waiting.pop()])
+        listed = commands.output(["readelf", "--wide", "--program-headers", "--dynamic", waiting.pop()])
         loaders = re.findall(r"interpreter: /(\S+)\]", listed)
         for name in (*loaders, *re.findall(r"\(NEEDED\).*\[(\S+)\]", listed)):
             files = (file for folder in LIBRARY_FOLDERS for file in root.glob(f"{folder}/{Path(name).name}"))

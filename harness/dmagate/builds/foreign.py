@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from dmagate import cache, host, progress
 from dmagate.architectures import Architecture
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
 SUITE = "bookworm"
@@ -38,6 +38,6 @@ def download(architecture: Architecture, pattern: str, suite: str, into: Path) -
         if not found:
             raise SetupError(f"the Debian mirror has no package {pattern} for {architecture.name} in {suite}")
         names = "\n".join(line.split()[0] for line in found)
-        name = host.output(["sort", "--version-sort"], stdin=names.encode()).split()[-1]
+        name = commands.output(["sort", "--version-sort"], stdin=names.encode()).split()[-1]
         apt("download", name)
     return next(into.glob(f"{name}_*.deb"))

@@ -10,10 +10,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dmagate import cache, host, paths
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import cross, elf, foreign, prebuilt
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, paths
 
 AGENT = paths.GUEST_KERNEL / "agent/agent.c"
 PROGRAMS = ("busybox", "nft", "xtables-nft-multi")
@@ -25,9 +25,9 @@ def with_libraries(program: Path, root: Path = Path("/")) -> dict[str, Path]:
     """A program's files, by their paths in the guest. Libraries are sought under `root`, then on the host."""
     # A program's own search path, such as fio's for Ceph's subfolder, leads to the host and not into `root`.
     folders = sorted({str(path.parent) for path in root.glob("**/lib*.so*")}) if root != root.parent else []
-    environment = {"PATH": host.search_path(), "LD_LIBRARY_PATH": ":".join(folders)}
+    environment = {"PATH": commands.search_path(), "LD_LIBRARY_PATH": ":".join(folders)}
     # ldd fails on a static program, which needs nothing.
-    listed = subprocess.run([host.tool("ldd"), program], capture_output=True, text=True, env=environment).stdout
+    listed = subprocess.run([commands.tool("ldd"), program], capture_output=True, text=True, env=environment).stdout
     if missing := re.findall(r"(\S+) => not found", listed):
         raise SetupError(f"{program} needs {', '.join(missing)}, which the host lacks")
     libraries = re.findall(r"(/.*) \(0x", listed)
@@ -45,7 +45,7 @@ def _lay_out(files: Mapping[str, Path], root: Path) -> None:
 def pack(root: Path, archive: Path) -> None:
     listing = "\0".join(sorted(str(path.relative_to(root)) for path in root.rglob("*"))).encode()
     command = ["cpio", "--create", "--null", "--format=newc", "--owner=0:0", "--reproducible", "--force-local"]
-    host.output([*command, "-O", archive], cwd=root, stdin=listing)
+    commands.output([*command, "-O", archive], cwd=root, stdin=listing)
 
 
 def libraries_for(program: Path, architecture: Architecture) -> dict[str, Path]:
@@ -68,7 +68,7 @@ def base_files(architecture: Architecture = X86_64) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for name in PROGRAMS:
         candidates = (root / folder / name for folder in ("bin", "sbin", "usr/bin", "usr/sbin"))
-        program = Path(host.tool(name)) if architecture.native else next(filter(Path.is_file, candidates))
+        program = Path(commands.tool(name)) if architecture.native else next(filter(Path.is_file, candidates))
         files |= {f"bin/{name}": program} | libraries_for(program, architecture)
     return files | _iptables_extensions(files, root)
 
@@ -78,11 +78,11 @@ def lay_out_base(files: Mapping[str, Path], root: Path, architecture: Architectu
         (root / folder).mkdir()
     _lay_out(files, root)
     # Only the guest can ask a foreign busybox for its names, so the agent then has it make the rest.
-    for applet in host.output(["busybox", "--list"]).split() if architecture.native else ["sh"]:
+    for applet in commands.output(["busybox", "--list"]).split() if architecture.native else ["sh"]:
         if not (root / "bin" / applet).exists():
             (root / "bin" / applet).symlink_to("busybox")
     flags = ["-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", f'-DPORT="/dev/{architecture.serial}1"']
-    host.output([*cross.compiler(architecture), *flags, "-o", root / "init", AGENT])
+    commands.output([*cross.compiler(architecture), *flags, "-o", root / "init", AGENT])
 
 
 def _base(architecture: Architecture) -> Path:
@@ -104,7 +104,7 @@ def build(
     """`given` has files by their paths in the guest, such as a kernel's modules."""
     base, files = _base(architecture), dict(given)
     for program in more_programs:
-        files |= with_libraries(Path(host.tool(str(program))))
+        files |= with_libraries(Path(commands.tool(str(program))))
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as root:

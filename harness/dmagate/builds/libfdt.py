@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from dmagate import cache, progress
 from dmagate.errors import SetupError
+from dmagate.host import cache, progress
 from dmagate.sources import debian
 
 

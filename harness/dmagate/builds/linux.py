@@ -7,10 +7,10 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
-from dmagate import cache, host, paths
 from dmagate.builds import canary, prebuilt
 from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, paths
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES, Changes, version_of
 
@@ -48,7 +48,7 @@ def _wanted(fragments: Sequence[Path]) -> dict[str, str]:
     return wanted
 
 
-def _configure(building: BuildTree, make: host.Command, changes: Changes, fragments: Sequence[Path]) -> None:
+def _configure(building: BuildTree, make: commands.Command, changes: Changes, fragments: Sequence[Path]) -> None:
     config, stamp = building.objects / ".config", building.objects / "configured"
     wanted_key = cache.key(changes.key, *fragments)
     if stamp.exists() and stamp.read_text() == wanted_key:
@@ -56,7 +56,7 @@ def _configure(building: BuildTree, make: host.Command, changes: Changes, fragme
     stamp.unlink(missing_ok=True)
     building.run("configuring Linux", [*make, "tinyconfig"])
     merge = building.tree / "scripts/kconfig/merge_config.sh"
-    host.output([merge, "-m", config, *fragments], cwd=building.objects)
+    commands.output([merge, "-m", config, *fragments], cwd=building.objects)
     building.run("merging the config fragments", [*make, "olddefconfig"])
     if refused := _wanted(fragments).items() - options_in(config).items():
         names = ", ".join(sorted(f"CONFIG_{name}" for name, _ in refused))
@@ -84,7 +84,7 @@ def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference
     def make_all(folder: Path) -> None:
         with build_tree(source, changes, objects) as building:
             make = ["make", "-C", str(building.tree), f"O={building.objects}"]
-            make += [compiler_variable(), f"-j{host.cores()}", *IDENTITY]
+            make += [compiler_variable(), f"-j{commands.cores()}", *IDENTITY]
             _configure(building, make, CHANGES[reference.project], fragments)
             building.run("building Linux", [*make, "bzImage", "modules"])
             canary.compile_into(folder, [*make, "KCFLAGS=-Werror"])

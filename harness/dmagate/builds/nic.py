@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from dmagate import cache, paths
 from dmagate.builds import prebuilt
 from dmagate.builds.tree import BuildTree, build_tree
 from dmagate.errors import SetupError
+from dmagate.host import cache, paths
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from dmagate import paths
+from dmagate.host import paths
 
 SOURCE = "source.txt"  # in a part's folder: what results.json says that it was built from
 

@@ -4,16 +4,16 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from dmagate import cache, host, progress
 from dmagate.builds.initramfs import with_libraries
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
 PACKAGES = {"memccp": "libmemcached-tools", "memccat": "libmemcached-tools"}  # the others' have their names
 
 
 def _files_of(name: str) -> dict[str, Path]:
-    if installed := shutil.which(name, path=host.search_path()):
+    if installed := shutil.which(name, path=commands.search_path()):
         return with_libraries(Path(installed))
     package = PACKAGES.get(name, name)
     if not shutil.which("apt-get"):

@@ -7,11 +7,11 @@ import shutil
 import sys
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import libfdt, prebuilt
 from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 
@@ -82,7 +82,7 @@ def build(architecture: Architecture = X86_64) -> Path:
                 building.run("configuring QEMU", [building.tree / "configure", *options])
                 configured.write_text(repr(options))
             _precompile_header(building)
-            building.run("building QEMU", ["ninja", f"-j{host.cores()}", program, *plugins])
+            building.run("building QEMU", ["ninja", f"-j{commands.cores()}", program, *plugins])
             for built in (program, *plugins):
                 shutil.copy(building.objects / built, folder)
 

@@ -8,8 +8,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import cache, host, progress
 from dmagate.architectures import X86_64, Architecture
+from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
 SUITES = ("trixie", "sid")  # the first that has the compiler is used
@@ -32,7 +32,7 @@ class Toolchain:
     at: Path  # where the root's files are, which is elsewhere until they are whole
 
     def patchelf(self, *arguments: str | Path) -> None:
-        host.output([self.at / LOADER, "--library-path", self.at / LIBRARIES, self.at / "patchelf", *arguments])
+        commands.output([self.at / LOADER, "--library-path", self.at / LIBRARIES, self.at / "patchelf", *arguments])
 
     def adopt(self, program: Path) -> None:
         """Make a program use this C library."""

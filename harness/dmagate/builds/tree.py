@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands
 from dmagate.sources.changes import Changes
 from dmagate.sources.origin import Source
 
@@ -33,7 +33,7 @@ def environment(base: Path) -> dict[str, str]:
     )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(leaks)}
     # Outside depend mode, ccache preprocesses each new file twice, and a first build takes a third longer.
-    return kept | {"PATH": host.search_path(), "CCACHE_BASEDIR": str(base), "CCACHE_DEPEND": "1"}
+    return kept | {"PATH": commands.search_path(), "CCACHE_BASEDIR": str(base), "CCACHE_DEPEND": "1"}
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class BuildTree:
     tree: Path
     objects: Path
 
-    def run(self, title: str, command: host.Command) -> None:
+    def run(self, title: str, command: commands.Command) -> None:
         log = self.objects.with_suffix(".log")
-        host.logged(title, command, cwd=self.objects, log=log, env=environment(self.tree.parent))
+        commands.logged(title, command, cwd=self.objects, log=log, env=environment(self.tree.parent))
 
 
 def unpacked(source: Source) -> Path:

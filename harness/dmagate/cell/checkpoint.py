@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
-from dmagate.results import FILE, Cell, Results, write_atomically
+from dmagate.host.files import write_atomically
+from dmagate.results.model import Cell, Results
+from dmagate.results.store import FILE
 
 
 def _encoded(cell: Cell) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TypeVar
 
-from dmagate import cache, host, progress
 from dmagate.cell.work import Boot, Job, Setup, Work, Workers
+from dmagate.host import cache, commands, progress
 
 T = TypeVar("T")
 
@@ -39,4 +39,4 @@ def boots(
             deliver(result)
 
         work = [Boot(str(number), function) for number, function in enumerate(functions)]
-        dispatch(setup, work, Workers(jobs or host.cores()), counted)
+        dispatch(setup, work, Workers(jobs or commands.cores()), counted)

@@ -9,10 +9,10 @@ from unittest.mock import patch
 
 import pytest
 
-from dmagate import cache, host, streams
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.work import Work, Worker, Workers
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, streams
 from dmagate.machine import tables
 
 WORK = pytest.StashKey[Work]()
@@ -55,8 +55,8 @@ class JobItem(pytest.Item):
 def _work(config: pytest.Config) -> Work:
     if not (sent := getattr(config, "workerinput", None)):
         return config.stash[WORK]
-    host.die_with_parent()
-    host.collect_garbage_rarely()
+    commands.die_with_parent()
+    commands.collect_garbage_rarely()
     streams.harden()
     work: Work = pickle.loads(sent["dmagate_work"])
     if work.harness != cache.harness_key():

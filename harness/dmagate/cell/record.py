@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dmagate.cell.guests import GuestCache
-from dmagate.results import Cell, write_atomically
+from dmagate.host.files import write_atomically
+from dmagate.results.model import Cell
 from dmagate.traffic import frames
 
 FILES = ("console.log", "packets.pcap", "ledger.json", "repeat.sh", "nic.log")  # all that `save` may write

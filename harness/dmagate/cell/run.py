@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from dmagate import cache, progress, results
 from dmagate.cell.checkpoint import Checkpoint
 from dmagate.cell.dispatch import dispatch
 from dmagate.cell.plan import CellKey, why_not
@@ -14,8 +13,10 @@ from dmagate.cell.witness import Question, Witnesses, unvouched
 from dmagate.cell.work import Setup, Task, Workers
 from dmagate.errors import SetupError
 from dmagate.guest.lines import lines_of_frames
+from dmagate.host import cache, progress
 from dmagate.machine.tables import OFF
-from dmagate.results import Cell, Results, Verdict
+from dmagate.results import store
+from dmagate.results.model import Cell, Results, Verdict
 from dmagate.scenarios.definition import Scenario
 
 ROUNDS = 3  # of questions on the kernel under test
@@ -183,4 +184,4 @@ class Run:
                 self._close(cell)
             order = {key.id: place for place, key in enumerate(keys)}
             self._found.cells.sort(key=lambda cell: order[cell.id])
-            results.save(self._found, self._out)
+            store.save(self._found, self._out)

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from dmagate.devices.adversary import Journal
-from dmagate.effect import Effect
 from dmagate.errors import GuestLost, Inconclusive, Mistimed
+from dmagate.guest.effect import Effect
 from dmagate.machine.console import Console
 from dmagate.scenarios.definition import Trial
 from dmagate.scenarios.guest import Guest

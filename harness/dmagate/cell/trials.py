@@ -14,12 +14,12 @@ from dmagate.cell.record import Record
 from dmagate.cell.trial import Result, run_trial
 from dmagate.cell.verdicts import blank, settle_misses, withhold
 from dmagate.devices.adversary import Journal
-from dmagate.effect import Effect
 from dmagate.errors import GuestLost, Inconclusive, NotApplicable
 from dmagate.guest import traces
+from dmagate.guest.effect import Effect
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import OFF
-from dmagate.results import Cell, VariantOutcome, Verdict
+from dmagate.results.model import Cell, VariantOutcome, Verdict
 from dmagate.scenarios.definition import Scenario, Variant
 from dmagate.scenarios.guest import Guest
 

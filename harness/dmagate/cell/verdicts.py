@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from dmagate.cell.plan import CellKey
-from dmagate.results import Cell, Verdict
+from dmagate.results.model import Cell, Verdict
 from dmagate.scenarios.definition import Scenario
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from dmagate import cache
 from dmagate.builds import nic
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
+from dmagate.host import cache
+from dmagate.host.files import write_atomically
 from dmagate.machine.tables import DEVICES, NO_IOMMU, OFF
-from dmagate.results import Cell, VariantOutcome, Verdict, write_atomically
+from dmagate.results.model import Cell, VariantOutcome, Verdict
 from dmagate.scenarios.definition import Scenario
 
 

@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from dmagate import cache, pages
+from dmagate.architectures import pages
 from dmagate.builds import qemu
 from dmagate.cell import guards
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.record import Record
 from dmagate.cell.trials import CellRun
+from dmagate.host import cache
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Limits, Spec
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS, Device, Protection, defined
-from dmagate.results import Cell
+from dmagate.results.model import Cell
 from dmagate.scenarios import catalogue
 
 T_co = TypeVar("T_co", covariant=True)

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 import typer
 
-from dmagate import host, streams
 from dmagate.cli import auditing, benching, doctor, judging, listing, outputs, running, setup, trees
 from dmagate.cli.ending import Done, complain, explain
 from dmagate.cli.options import Command
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.host import commands, streams
 
 FOR_BISECT: dict[int, int] = {Exit.USAGE: 128, Exit.CANNOT_JUDGE: 125, Exit.NOTHING_APPLIES: 125}
 
@@ -51,7 +51,7 @@ def _exit_code() -> int:
 
 
 def main() -> NoReturn:
-    host.collect_garbage_rarely()
+    commands.collect_garbage_rarely()
     streams.harden()
     signals = []
 

@@ -18,13 +18,13 @@ from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.gate.scope import Remark
+from dmagate.host.files import write_atomically
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import files, findings
 from dmagate.reports.causes import Report
 from dmagate.reports.topic import count
-from dmagate.results import write_atomically
-from dmagate.scope import Remark
 
 
 def _keep_files(result: watch.Result, out: Path) -> None:

@@ -17,11 +17,11 @@ from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.host.files import write_atomically
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import costs, files
 from dmagate.reports.topic import count
-from dmagate.results import write_atomically
 
 
 def _write_profile(path: Path, counts: Counter[str]) -> None:

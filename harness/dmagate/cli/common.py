@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from dmagate import results, terms, waivers
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import initramfs, linux, qemu
 from dmagate.builds.linux import Reference
@@ -17,22 +16,25 @@ from dmagate.cli.ending import failure_stands
 from dmagate.cli.options import KernelOption as KernelOption
 from dmagate.cli.options import QemuOption as QemuOption
 from dmagate.errors import UsageError
-from dmagate.gate import Judgement
+from dmagate.gate import terms, waivers
+from dmagate.gate.rules import Judgement
 from dmagate.kernels import kernel, own
 from dmagate.kernels.kernel import Admit, Kernel
 from dmagate.machine import models, probe
 from dmagate.machine.tables import ALL_MODULES, DEVICES, IOMMUS, PROTECTIONS
 from dmagate.reports import files, terminal
+from dmagate.results import store
+from dmagate.results.model import Claims, KernelId, Results
 from dmagate.scenarios import catalogue
 
 
-def identify(tested: Kernel) -> results.KernelId:
-    return results.KernelId(release=tested.release, sha256=tested.sha256, architecture=tested.architecture.name)
+def identify(tested: Kernel) -> KernelId:
+    return KernelId(release=tested.release, sha256=tested.sha256, architecture=tested.architecture.name)
 
 
-def claims() -> dict[str, results.Claims]:
+def claims() -> dict[str, Claims]:
     return {
-        name: results.Claims(
+        name: Claims(
             weaknesses=list(each.claims),
             changes_machine=bool(each.qemu),
             **each.model_dump(include={"as_found", "extends", "summary", "append", "options"}),
@@ -45,11 +47,11 @@ class Gate:
     """Reads the gate's inputs at once, so that a bad one is refused before any work."""
 
     def __init__(self, baseline: Path | None, waiver_files: Sequence[Path] | None, *, afresh: bool = False) -> None:
-        self.baseline, self._afresh = results.load(baseline) if baseline else None, afresh
+        self.baseline, self._afresh = store.load(baseline) if baseline else None, afresh
         self._waivers = [waiver for file in waiver_files or () for waiver in waivers.load(file)]
         self.replaces = ["baseline"] * bool(baseline or afresh) + ["waivers"] * bool(waiver_files or afresh)
 
-    def bind(self, found: results.Results, scenarios: Sequence[str] = ()) -> results.Results:
+    def bind(self, found: Results, scenarios: Sequence[str] = ()) -> Results:
         """Put what was given into the results' terms. The rest of those stays."""
         known = found.whole_plan
         if self._waivers:

@@ -10,7 +10,6 @@ from typing import Annotated
 
 from typer import Option
 
-from dmagate import cache, host
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import linux, prebuilt, qemu
 from dmagate.builds.linux import Reference
@@ -18,7 +17,8 @@ from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import NEEDED_OPTIONS
 from dmagate.cli import common, defining, options
 from dmagate.errors import Inconclusive, NotApplicable, SetupError
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
+from dmagate.host import cache, commands
 from dmagate.kernels.kernel import VITAL_OPTIONS, Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Spec
@@ -39,11 +39,13 @@ class Check:
 
 def _host() -> Iterator[Check]:
     missing = {
-        name: package for name, package in host.PACKAGES.items() if not shutil.which(name, path=host.search_path())
+        name: package
+        for name, package in commands.PACKAGES.items()
+        if not shutil.which(name, path=commands.search_path())
     }
     if "pkg-config" not in missing:
         for name, package in (HEADERS | NIC_HEADERS).items():
-            if not subprocess.run([host.tool("pkg-config"), "--exists", name]).returncode:
+            if not subprocess.run([commands.tool("pkg-config"), "--exists", name]).returncode:
                 continue
             if name in HEADERS:
                 missing[name] = package
@@ -52,7 +54,7 @@ def _host() -> Iterator[Check]:
     for name, package in qemu.FIRMWARE.items():
         if not any((folder / name).is_file() for folder in qemu.FIRMWARE_FOLDERS):
             yield Check(f"the firmware {name}", f"apt install {package}, unless QEMU's source is upstream's", False)
-    if not shutil.which("pahole", path=host.search_path()):
+    if not shutil.which("pahole", path=commands.search_path()):
         yield Check("pahole", "apt install pahole, to have struct layouts read from a kernel's BTF or DWARF", False)
     if missing and prebuilt.part("qemu", "qemu") and prebuilt.part("linux", "linux"):
         packages = " ".join(sorted(set(missing.values())))

@@ -9,14 +9,14 @@ import tty
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from dmagate import progress, streams
 from dmagate.cell.guests import GuestCache
 from dmagate.errors import Inconclusive
-from dmagate.gate import BAD, judge
+from dmagate.gate.rules import BAD, judge
+from dmagate.host import progress, streams
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.vm import Machine
 from dmagate.reports.wording import describe
-from dmagate.results import Cell, Results
+from dmagate.results.model import Cell, Results
 
 END_OF_INPUT = b"\nexit\n"
 

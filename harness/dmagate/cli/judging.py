@@ -9,7 +9,6 @@ from typing import Annotated, NoReturn
 
 from typer import Argument, Option
 
-from dmagate import results, streams, terms
 from dmagate.audit.model import Audit
 from dmagate.bench.rows import Bench
 from dmagate.cli import outputs
@@ -17,12 +16,16 @@ from dmagate.cli.common import Gate
 from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.options import BaselineOption, OutOption, WaiversOption, only
 from dmagate.errors import SetupError, UsageError
-from dmagate.gate import Judgement, judge
+from dmagate.gate import terms
+from dmagate.gate.rules import Judgement, judge
+from dmagate.host import streams
 from dmagate.reports import files, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.wording import summary
+from dmagate.results import store
+from dmagate.results.model import Model, Results
 
-MODELS: dict[str, type[results.Model]] = {"results": results.Results, "bench": Bench, "audit": Audit}
+MODELS: dict[str, type[Model]] = {"results": Results, "bench": Bench, "audit": Audit}
 AfreshOption = Annotated[bool, Option("--afresh", help="Ignore the baseline and waivers that the results remember.")]
 
 
@@ -47,7 +50,7 @@ def _explain(judgement: Judgement, patterns: list[str], bench: Bench | None) -> 
 
 def compare(old: Path, new: Path, waivers: WaiversOption = None, afresh: AfreshOption = False) -> None:
     """Judge NEW with OLD as its baseline."""
-    _finish(judge(Gate(old, waivers, afresh=afresh).bind(results.load(new))), _folder_of(new))
+    _finish(judge(Gate(old, waivers, afresh=afresh).bind(store.load(new))), _folder_of(new))
 
 
 def merge(
@@ -59,14 +62,14 @@ def merge(
 ) -> None:
     """Join the results of a run's shards, and judge them."""
     baseline = only("--baseline", baselines)
-    gate, parts = Gate(baseline, waivers, afresh=afresh), [(path, results.load(path)) for path in shards]
+    gate, parts = Gate(baseline, waivers, afresh=afresh), [(path, store.load(path)) for path in shards]
     outputs.RUN.check(out, baseline)
-    merged = results.merge(parts)
+    merged = store.merge(parts)
     merged.terms = terms.shared(parts, gate.replaces)
     judgement = judge(gate.bind(merged))
     with failure_stands(lambda: judgement.exit), outputs.RUN.held(out):
         outputs.set_aside(out, outputs.RUN.reports)
-        results.save(merged, out)
+        store.save(merged, out)
         outputs.gather(out, {cell.id: _folder_of(path) for path, part in parts for cell in part.cells})
         outputs.RUN.drop_outdated(out)
         files.write_all(judgement, out)
@@ -92,7 +95,7 @@ def report(
     if cells and (form or out):
         raise UsageError("--cell prints to the terminal, and takes neither --format nor --out")
     folder = _folder_of(path)
-    judgement = judge(Gate(only("--baseline", baselines), waivers, afresh=afresh).bind(results.load(path)))
+    judgement = judge(Gate(only("--baseline", baselines), waivers, afresh=afresh).bind(store.load(path)))
     if cells:
         _explain(judgement, cells, files.bench_in(folder))
     if not form:

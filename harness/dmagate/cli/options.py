@@ -8,10 +8,10 @@ from typing import Annotated, Any, TypeVar
 from typer import Option
 from typer.core import TyperCommand, TyperOption
 
-from dmagate import progress
 from dmagate.builds.linux import Reference
 from dmagate.cell import plan
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import progress
 from dmagate.machine.tables import DEVICES, Part
 
 T = TypeVar("T")

@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import results
 from dmagate.audit import model
 from dmagate.bench import rows
 from dmagate.cell import record
 from dmagate.cli.ending import complain
 from dmagate.errors import SetupError, UsageError
+from dmagate.host.files import write_atomically
 from dmagate.reports import files
+from dmagate.results import store
 
 OUTDATED = "outdated"
 SUFFIX = ".old"  # so that a CI job's **/junit.xml does not find it
@@ -113,7 +114,7 @@ class Output:
         _remove(out, _matching(out / OUTDATED, patterns))
 
 
-RUN = Output(results.FILE, [f"cells/*/{name}" for name in record.FILES], [name for name, _ in files.FORMATS.values()])
+RUN = Output(store.FILE, [f"cells/*/{name}" for name in record.FILES], [name for name, _ in files.FORMATS.values()])
 BENCH = Output(rows.FILE, ["bench.csv", "bench.tex", "profiles/*.*.*.txt", *files.FIGURES])
 AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"], list(files.AUDIT_FORMATS))
 BY_COMMAND = {"run": RUN, "merge": RUN, "bench": BENCH, "audit": AUDIT}
@@ -128,7 +129,7 @@ def gather(out: Path, folders: Mapping[str, Path]) -> None:
         if (source := folder / "cells" / cell / name).is_file()
     }
     for target, source in sources.items():
-        results.write_atomically(target, source.read_bytes())
+        write_atomically(target, source.read_bytes())
     _remove(out, (path for path in _matching(out, RUN.evidence) if path not in sources))
 
 

@@ -10,7 +10,6 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from dmagate import cache, host, progress, results, terms, waivers
 from dmagate.architectures import Architecture
 from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
@@ -23,13 +22,16 @@ from dmagate.cli.ending import explain, failure_stands
 from dmagate.cli.inspecting import inspector
 from dmagate.cli.selection import Selection
 from dmagate.errors import UsageError
-from dmagate.gate import judge
+from dmagate.gate import terms, waivers
+from dmagate.gate.rules import judge
+from dmagate.host import cache, commands, progress
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Limits
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import html
-from dmagate.results import Plan, Results
+from dmagate.results import store
+from dmagate.results.model import Plan, Results
 from dmagate.scenarios import catalogue, programs
 from dmagate.scenarios.definition import Scenario
 from dmagate.sources import origin
@@ -183,7 +185,7 @@ def run(
 
     inspect = inspector(found, gdb=gdb) if keep or gdb else None
     gateways = [gateway(each) for each in hosts or ()]
-    workers = Workers(host.cores() if jobs is None else jobs, gateways, inspect, html.load_templates)
+    workers = Workers(commands.cores() if jobs is None else jobs, gateways, inspect, html.load_templates)
     by_id = {key.id: key for key in keys}
     with failure_stands(lambda: judge(found).exit):
         try:
@@ -192,7 +194,7 @@ def run(
         except BaseException as error:  # the cells that have ended are still judged
             explain(error)
             found.complete = False
-            results.save(found, out)
+            store.save(found, out)
         else:
             outputs.RUN.drop_outdated(out)
     common.finish(judge(found), out)

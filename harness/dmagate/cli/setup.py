@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dmagate import progress
 from dmagate.architectures import ARCHITECTURES, X86_64, Architecture
 from dmagate.builds import linux, nic
 from dmagate.cell import plan
@@ -13,6 +12,7 @@ from dmagate.cli import cmdline, common, defining, options
 from dmagate.cli.inspecting import attach_shell
 from dmagate.cli.selection import iommus_for
 from dmagate.errors import Inconclusive, SetupError, UsageError
+from dmagate.host import progress
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
 from dmagate.reports.wording import plain
 from dmagate.sources import origin

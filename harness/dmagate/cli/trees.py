@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dmagate import progress
+from dmagate.host import progress
 from dmagate.sources import origin, series, worktree
 from dmagate.sources.changes import CHANGES
 

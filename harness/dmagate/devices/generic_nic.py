@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Access
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
@@ -10,7 +11,6 @@ from dmagate.devices.span import Span, cut
 from dmagate.devices.ways import Reach, Way, pages_of
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.machine.generic import GENERIC
-from dmagate.pages import page_size
 
 DESCRIPTOR = 32  # bytes; a longer access moves a frame, or a part of one
 HISTORY = 384  # accesses

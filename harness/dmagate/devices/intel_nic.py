@@ -4,10 +4,10 @@ import struct
 from collections.abc import Callable
 from functools import cached_property, partial
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
 from dmagate.devices.span import Span
-from dmagate.pages import page_size
 
 RCTL, RCTL_PACKET_SPLIT = 0x100, 1 << 10
 # Offsets in a ring's block of registers

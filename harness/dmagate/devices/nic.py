@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span, cut
 from dmagate.errors import Inconclusive
-from dmagate.pages import page_size
 
 # Drivers cut buffers from a page in order, so a neighbour is among the oldest or the newest that are posted.
 OLDEST, NEWEST = 12, 4

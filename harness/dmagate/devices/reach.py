@@ -4,9 +4,9 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.observer import Observer
 from dmagate.errors import Inconclusive
-from dmagate.pages import page_size
 
 READ, WRITE, HUGE, ADDRESS = 1, 2, 0x80, 0xF_FFFF_FFFF_F000
 MAX_PAGES = 1 << 21

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dmagate.pages import page_size
+from dmagate.architectures.pages import page_size
 
 PIECE = 4096  # the most that every device model moves by one DMA, whatever the guest's pages
 

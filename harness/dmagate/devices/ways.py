@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dmagate import pages
+from dmagate.architectures import pages
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.observer import Observer
 from dmagate.devices.span import Span
 from dmagate.errors import Inconclusive
 from dmagate.machine.vm import Machine
-from dmagate.pages import page_size
 
 READ, WRITE, LIVE = 1, 2, 4
 MARK = b"dmagate was here"

@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.driver import FILE_OFFSET, Driver
 from dmagate.guest.session import INBOX_SIZE, fill, find
 from dmagate.machine.agent import Call, Sys
-from dmagate.pages import page_size
 
 SWEEP_OFFSET = 8 << 20  # on the disk, clear of all other I/O
 

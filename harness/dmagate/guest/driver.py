@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span
 from dmagate.guest.loading import bound_driver
@@ -15,7 +16,6 @@ from dmagate.machine.agent import Call, Sys
 from dmagate.machine.clock import sleeps_skipped
 from dmagate.machine.spec import Slot
 from dmagate.machine.tables import Device
-from dmagate.pages import page_size
 
 FILE_OFFSET = 1 << 20  # where files hold their canary; on a disk, clear of the direct I/O
 

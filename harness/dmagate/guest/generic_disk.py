@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.generic_disk import GenericDisk
 from dmagate.devices.span import PIECE, Span
 from dmagate.devices.ways import Reach, pages_of
@@ -16,7 +17,6 @@ from dmagate.guest.driver import FILE_OFFSET
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.generic import DISK_SIZE, STAGING_TIME
-from dmagate.pages import page_size
 
 SG_SCSI_RESET, SG_SCSI_RESET_DEVICE = 0x2284, 1
 HELD = 64  # pages, at most

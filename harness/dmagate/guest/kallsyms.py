@@ -11,9 +11,9 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from dmagate import cache
 from dmagate.errors import SetupError
 from dmagate.guest.symbols import CODE, Symbols, at_addresses
+from dmagate.host import cache
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.vm import Machine
 

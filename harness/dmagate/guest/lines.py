@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from dmagate import host
 from dmagate.builds import cross
 from dmagate.errors import Inconclusive
 from dmagate.guest.symbols import Symbols
+from dmagate.host import commands
 from dmagate.kernels import own
 from dmagate.kernels.kernel import Kernel
 from dmagate.kernels.modules import WHOLE
@@ -23,7 +23,7 @@ K = TypeVar("K")
 
 def _linked(kernel: Kernel, vmlinux: Path) -> list[tuple[str, str]]:
     return re.findall(
-        r"^(\S+) \w (\w+)", host.output([cross.tool(kernel.architecture, "nm"), "--portability", vmlinux]), re.M
+        r"^(\S+) \w (\w+)", commands.output([cross.tool(kernel.architecture, "nm"), "--portability", vmlinux]), re.M
     )
 
 
@@ -45,7 +45,7 @@ def _slide(kernel: Kernel, vmlinux: Path, symbols: Symbols) -> int:
 
 def _look_up(kernel: Kernel, elf: Path, questions: Mapping[K, str]) -> dict[K, str]:
     asked = "\n".join(questions.values()).encode()
-    answers = host.output([cross.tool(kernel.architecture, "addr2line"), "--exe", elf], stdin=asked).splitlines()
+    answers = commands.output([cross.tool(kernel.architecture, "addr2line"), "--exe", elf], stdin=asked).splitlines()
     found = (re.match(r"[^?].*?:[1-9]\d*", answer) for answer in answers)
     return {pc: line[0] for pc, line in zip(questions, found, strict=True) if line}
 

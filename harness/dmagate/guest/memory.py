@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import FILE_OFFSET, Driver
+from dmagate.guest.effect import Effect
 from dmagate.guest.module import UNBINDING_POINTS, CanaryModule, Command, Object
 from dmagate.guest.session import CANARY_SIZE, Session, fill, find
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.clock import sleeps_skipped
-from dmagate.pages import page_size
 
 BUFFER_SIZE = 1024  # whole sectors, and one frame
 

@@ -4,13 +4,13 @@ import struct
 from contextlib import AbstractContextManager
 from functools import cached_property
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.nvme import Nvme
 from dmagate.devices.span import PIECE, Span
-from dmagate.effect import Effect
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.driver import FILE_OFFSET
+from dmagate.guest.effect import Effect
 from dmagate.machine.agent import Call, Sys, repeated
-from dmagate.pages import page_size
 
 NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
 REFUSED = ((NVME_READ, 1 / 8), (NVME_WRITE, 1), (NVME_READ, 5), (NVME_UNKNOWN, 3))  # with their lengths in pages

@@ -3,14 +3,14 @@
 import struct
 from abc import ABC, abstractmethod
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
+from dmagate.guest.effect import Effect
 from dmagate.guest.module import CanaryModule, Command
 from dmagate.guest.nvme import NvmeDisk
 from dmagate.guest.session import Session
-from dmagate.pages import page_size
 
 BLOCK_START = 64  # the bytes that every block here has
 METADATA_SIZE = 16  # of `struct dma_block`, which stock Linux keeps at the start of a free block

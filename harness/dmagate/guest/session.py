@@ -10,7 +10,7 @@ from fcntl import F_SETPIPE_SZ
 from functools import cached_property
 from random import Random
 
-from dmagate import pages
+from dmagate.architectures import pages
 from dmagate.devices.observer import Observer
 from dmagate.guest.stops import MARKER, MARKER_POINTS, Stop, Stops
 from dmagate.machine.agent import Agent, Call, Out, Sys, repeated

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dmagate import pages
-from dmagate.architectures import X86_64, Architecture
+from dmagate.architectures import X86_64, Architecture, pages
 from dmagate.guest.session import Session
 from dmagate.guest.symbols import Symbols
 from dmagate.guest.unwinding import Frame, unwind

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dmagate import cache, pages, progress
-from dmagate.architectures import ARCHITECTURES, X86_64, Architecture
+from dmagate.architectures import ARCHITECTURES, X86_64, Architecture, pages
 from dmagate.builds import canary, linux
 from dmagate.errors import UsageError
+from dmagate.host import cache, progress
 from dmagate.kernels import config, headers, image, layouts, modules, uki
 from dmagate.kernels.layouts import Layouts
 from dmagate.kernels.parts import Parts, gather, of_release

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.architectures import Architecture
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import cache, commands
 
 STRUCTS = ("sk_buff", "skb_shared_info")
 STRUCT = re.compile(r"^struct (\w+) \{$(.*?)^\}", re.M | re.S)
@@ -29,7 +29,7 @@ def _read(kernel: Path, vmlinux: Path | None, architecture: Architecture, folder
         if not vmlinux:
             (folder / "vmlinux").write_bytes(architecture.type_information(kernel))
         ask = ["pahole", "--format_path=btf,dwarf", f"--class_name={','.join(STRUCTS)}"]
-        found = parse(host.output([*ask, vmlinux or folder / "vmlinux"]))
+        found = parse(commands.output([*ask, vmlinux or folder / "vmlinux"]))
     (folder / "vmlinux").unlink(missing_ok=True)
     (folder / "layouts.json").write_text(json.dumps(found))
 
@@ -39,7 +39,7 @@ def of(
 ) -> Layouts:
     """A boot image keeps its BTF. DWARF is only in a build folder's vmlinux."""
     source = "DEBUG_INFO" if vmlinux else "DEBUG_INFO_BTF"
-    if (options is not None and source not in options) or not shutil.which("pahole", path=host.search_path()):
+    if (options is not None and source not in options) or not shutil.which("pahole", path=commands.search_path()):
         return {}
     name = cache.key(sha256, source, *STRUCTS)
     folder = cache.entry("layouts", name, lambda to: _read(kernel, vmlinux, architecture, to))

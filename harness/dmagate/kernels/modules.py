@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from dmagate import cache, host, progress
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import cross, elf
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import cache, commands, progress
 
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")
 INDEX = "index.json"
@@ -28,7 +28,7 @@ def expand(module: Path, target: Path) -> None:
     if module.suffix == ".ko":
         shutil.copyfile(module, target)
     else:
-        program = host.tool({".gz": "gzip", ".xz": "xz", ".zst": "zstd"}[module.suffix])
+        program = commands.tool({".gz": "gzip", ".xz": "xz", ".zst": "zstd"}[module.suffix])
         with module.open("rb") as packed, target.open("wb") as plain:
             if subprocess.run([program, "-dq"], stdin=packed, stdout=plain).returncode:
                 raise UsageError(f"cannot decompress the module {module.resolve()}")
@@ -36,7 +36,7 @@ def expand(module: Path, target: Path) -> None:
 
 def _check_release(module: Path, release: str) -> None:
     try:
-        built_for = host.output(["modinfo", "--field=vermagic", module]).partition(" ")[0]
+        built_for = commands.output(["modinfo", "--field=vermagic", module]).partition(" ")[0]
     except SetupError as error:
         raise UsageError(f"{module.name} is not a kernel module: {error}") from error
     if built_for != release:
@@ -59,7 +59,7 @@ def _slim(folder: Path, signed: str, architecture: Architecture) -> None:
         for module in group:
             if b".debug_info\0" in module.read_bytes():
                 whole = module.rename(folder / WHOLE / module.name)
-                host.output([cross.tool(architecture, "objcopy"), "--strip-debug", whole, module])
+                commands.output([cross.tool(architecture, "objcopy"), "--strip-debug", whole, module])
         if _size(folder) <= MAX_BYTES:
             return
     raise UsageError(
@@ -79,13 +79,13 @@ def _select(files: Sequence[Path], release: str, wanted: Sequence[str], into: Pa
             else:
                 (stage / file.name).symlink_to(file)
         _check_release(min(stage.iterdir()), release)
-        host.output(["depmod", "--basedir", root, "--config", "/dev/null", release])
+        commands.output(["depmod", "--basedir", root, "--config", "/dev/null", release])
 
         index: dict[str, list[str]] = {}
         for name in wanted:
             probe = ["modprobe", "--config", "/dev/null", "--dirname", root, "--set-version", release]
             try:
-                lines = host.output([*probe, "--show-depends", name]).splitlines()
+                lines = commands.output([*probe, "--show-depends", name]).splitlines()
             except SetupError:
                 continue  # built in or absent; the guest finds out which
             needed = [Path(line.removeprefix("insmod ").strip()) for line in lines if line.startswith("insmod")]

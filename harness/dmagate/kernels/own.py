@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dmagate import cache, host
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import cache, commands
 from dmagate.kernels import modules
 from dmagate.kernels.kernel import Kernel
 
@@ -44,7 +44,7 @@ def read(path: str, where: str) -> Module:
     with _blamed(f"{where}: {path}"):
         key = cache.key(name, Path(path))
         file = cache.entry("own-modules", key, lambda folder: modules.expand(Path(path), folder / name)) / name
-        magic, depends = (host.output(["modinfo", f"--field={field}", file]) for field in ("vermagic", "depends"))
+        magic, depends = (commands.output(["modinfo", f"--field={field}", file]) for field in ("vermagic", "depends"))
     return Module(file, magic.partition(" ")[0], list(filter(None, depends.strip().split(","))), where)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dmagate import cache, progress
 from dmagate.architectures import ARCHITECTURES
 from dmagate.builds import linux
 from dmagate.errors import UsageError
+from dmagate.host import cache, progress
 from dmagate.kernels import archive, config, image, modules, uki
 
 PACKAGES = (".deb", ".rpm")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pefile
 
-from dmagate import cache
 from dmagate.errors import UsageError
+from dmagate.host import cache
 from dmagate.kernels import archive, modules
 
 SECTIONS = ("linux", "initrd", "cmdline")

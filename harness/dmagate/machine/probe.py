@@ -8,9 +8,9 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
-from dmagate import progress
 from dmagate.architectures import Architecture
 from dmagate.errors import Inconclusive, SetupError, UsageError
+from dmagate.host import progress
 from dmagate.machine import models
 from dmagate.machine.spec import SWITCH, Limits, Spec
 from dmagate.machine.tables import Part

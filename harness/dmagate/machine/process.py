@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 
-from dmagate import host
+from dmagate.host import commands
 
 MAX_LOG = 64 << 10
 
@@ -23,7 +23,7 @@ class Process(subprocess.Popen[bytes]):
             stderr=self._log,
             pass_fds=list(fds),
             start_new_session=True,
-            preexec_fn=host.die_with_parent,
+            preexec_fn=commands.die_with_parent,
         )
 
     def log(self, limit: int = MAX_LOG) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from dmagate.audit.model import Cause
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
 from dmagate.reports.causes import Report, describe, name_of
 from dmagate.reports.ci import item
 from dmagate.reports.wording import plain

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dmagate.audit.baseline import gone
 from dmagate.audit.model import Audit, Audited, Cause
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
 from dmagate.reports.wording import plain
 
 MAX_NAMED = 4  # functions, and lines of each

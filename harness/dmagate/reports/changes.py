@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from dmagate.gate import Finding, Judgement, changed, loss
+from dmagate.gate.rules import Finding, Judgement, changed, loss
+from dmagate.gate.scope import PARTS, is_judged
 from dmagate.reports.topic import Fact, Topic, count, some
-from dmagate.results import JUDGED, Baseline, EarlierCell, KernelId, Results, Verdict
-from dmagate.scope import PARTS, is_judged
+from dmagate.results.model import JUDGED, Baseline, EarlierCell, KernelId, Results, Verdict
 
 WORSE, BETTER, SAME, LOST, OTHER = "worse", "better", "the same", "no longer judged", "changed otherwise"
 

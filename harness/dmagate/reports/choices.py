@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from dmagate.bench.rows import Bench
+from dmagate.gate.scope import is_judged
 from dmagate.reports.prices import Prices
 from dmagate.reports.topic import Fact, Topic, count, some
-from dmagate.results import Cell, Claims, Results, Verdict
-from dmagate.scope import is_judged
+from dmagate.results.model import Cell, Claims, Results, Verdict
 
 OFF, NO_IOMMU = "off", "none"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from dmagate.bench.rows import Bench
-from dmagate.gate import Exit, Judgement, Status
+from dmagate.gate.rules import Exit, Judgement, Status
 from dmagate.reports import changes, groups
 from dmagate.reports.choices import Choices
 from dmagate.reports.wording import NOTABLE, describe, label, matrices, plain, remarks, summary, witnesses

@@ -14,7 +14,7 @@ from dmagate.bench.growth import noise_of
 from dmagate.bench.rows import Bench, Row
 from dmagate.reports import choices, terminal
 from dmagate.reports.wording import plain
-from dmagate.results import Results
+from dmagate.results.model import Results
 
 CAVEAT = (
     "Counts of what the kernel does carry over to hardware. IOTLB hits and misses do not: they come from QEMU's model. "

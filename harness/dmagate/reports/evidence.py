@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from dmagate.results import Cell
+from dmagate.results.model import Cell
 
 CRASH = "the kernel reported"
 ELSEWHERE = "other memory"

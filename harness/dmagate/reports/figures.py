@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from dmagate.bench.rows import Bench, Row
 from dmagate.reports.costs import place_of
-from dmagate.results import Results, Verdict
+from dmagate.results.model import Results, Verdict
 
 STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dmagate", "text.parse_math": False, "font.size": 9}
 # Laid over matplotlib's black on white, for a reader in dark mode

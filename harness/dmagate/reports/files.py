@@ -4,14 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from dmagate import results
 from dmagate.audit import model
 from dmagate.bench import rows
 from dmagate.errors import UsageError
-from dmagate.gate import Judgement
+from dmagate.gate.rules import Judgement
+from dmagate.host.files import write_atomically
 from dmagate.reports import audit_ci, ci, costs, html
 from dmagate.reports.causes import Report
-from dmagate.results import Model, Results, write_atomically
+from dmagate.results import store
+from dmagate.results.model import Model, Results
 
 FORMATS = {
     "junit": ("junit.xml", ci.junit),
@@ -33,7 +34,7 @@ def _beside(kind: type[M], name: str, *folders: Path) -> M | None:
     """Another command's file only adds to a report, so one that is absent or damaged is left out."""
     for folder in folders:
         with suppress(UsageError):
-            return results.load_as(kind, folder / name, name)
+            return store.load_as(kind, folder / name, name)
     return None
 
 
@@ -42,7 +43,7 @@ def bench_in(*folders: Path) -> rows.Bench | None:
 
 
 def results_in(*folders: Path) -> Results | None:
-    return _beside(Results, results.FILE, *folders)
+    return _beside(Results, store.FILE, *folders)
 
 
 def _write_figures(bench: rows.Bench, found: Results | None, folder: Path) -> str | None:

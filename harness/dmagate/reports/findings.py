@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dmagate.audit.model import Audit, Audited, Cause, Finding
-from dmagate.gate import Exit
+from dmagate.gate.rules import Exit
 from dmagate.reports import terminal
 from dmagate.reports.causes import Report, counted, describe, name_of, named
 from dmagate.reports.wording import plain

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from dmagate.gate import Finding, Status
+from dmagate.gate.rules import Finding, Status
 from dmagate.reports.evidence import CRASH, Evidence
 from dmagate.reports.topic import count
 from dmagate.reports.wording import heading, plain

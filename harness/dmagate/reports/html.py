@@ -17,7 +17,7 @@ from markupsafe import Markup, escape
 
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
-from dmagate.gate import Judgement
+from dmagate.gate.rules import Judgement
 from dmagate.reports import causes, changes, choices, costs, groups, packet, story, wording
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.prices import Prices

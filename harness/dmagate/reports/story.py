@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dmagate.reports import packet
 from dmagate.reports.evidence import CRASH, ELSEWHERE, RULES, Action, Evidence
 from dmagate.reports.topic import count, some
-from dmagate.results import JUDGED, Cell, Verdict
+from dmagate.results.model import JUDGED, Cell, Verdict
 
 MAPPINGS = {
     "live": "through a live mapping",

@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from dmagate.bench.rows import Bench
-from dmagate.gate import BAD, Exit, Finding, Judgement, Status
+from dmagate.gate.rules import BAD, Exit, Finding, Judgement, Status
 from dmagate.reports import changes, groups
 from dmagate.reports.choices import Choices
 from dmagate.reports.topic import Topic
 from dmagate.reports.wording import NOTABLE, describe, label, matrices, plain, remarks, summary, witnesses
-from dmagate.results import Verdict
+from dmagate.results.model import Verdict
 
 MAX_DESCRIBED = 10  # causes of each status
 MAX_NAMED = 20  # further cells of each cause

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from dmagate.gate import BAD, Exit, Finding, Judgement, Status
+from dmagate.gate.rules import BAD, Exit, Finding, Judgement, Status
 from dmagate.reports import story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
-from dmagate.results import Cell, Verdict
+from dmagate.results.model import Cell, Verdict
 
 KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "

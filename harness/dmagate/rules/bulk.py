@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
-from dmagate.pages import page_size
 from dmagate.rules.module_lender import ModuleLender
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket

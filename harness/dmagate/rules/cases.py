@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from dmagate.pages import page_size
+from dmagate.architectures.pages import page_size
 from dmagate.rules.loans import NO_OPTION, Api, Direction, Loan, Option, Segment, extent
 
 KIB = 1 << 10

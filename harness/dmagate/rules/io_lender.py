@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
 from dmagate.devices.ways import Reach, Way
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import Driver
+from dmagate.guest.effect import Effect
 from dmagate.guest.session import fill
 from dmagate.guest.stops import MARKER
 from dmagate.machine.agent import Call, Sys
-from dmagate.pages import page_size
 from dmagate.rules.lending import DATA, Lender, Lent, Secrets
 from dmagate.rules.loans import Api, Direction, Loan, Segment, extent, lay_out
 

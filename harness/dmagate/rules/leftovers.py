@@ -1,7 +1,7 @@
 """Looks for finished I/O in the reach of a device that has gone idle."""
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.ways import Way, pages_of
-from dmagate.pages import page_size
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
 from dmagate.rules.waiting import await_flush, await_queued_unmaps

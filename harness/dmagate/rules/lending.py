@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, zip_longest
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import Span
 from dmagate.devices.ways import LIVE, READ, WRITE, Listing, Reach, Way, pages_of
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.cpus import Cpus
+from dmagate.guest.effect import Effect
 from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER_POINTS
 from dmagate.machine.tables import Weakness
-from dmagate.pages import page_size
 from dmagate.rules.loans import Loan
 from dmagate.rules.waiting import await_queued_unmaps
 

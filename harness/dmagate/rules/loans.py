@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag, auto
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import Span
-from dmagate.pages import page_size
 
 GUARD = 2  # pages between loans, so that each has an unlent one of its own on either side
 SHORTEST = 16  # but for one byte; most secrets are not recognised in less

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from enum import IntEnum, auto
 from functools import cached_property
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.span import Span
 from dmagate.devices.ways import Reach, Way
 from dmagate.errors import NotApplicable
@@ -15,7 +16,6 @@ from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.spec import SPARE
-from dmagate.pages import page_size
 from dmagate.rules.cases import LONGEST_BOUNCE, Cases
 from dmagate.rules.lending import BOUNCED, DATA, Lender, Lent, Secrets
 from dmagate.rules.loans import Api, Direction, Loan, Segment, extent, lay_out

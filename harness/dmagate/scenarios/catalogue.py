@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from dmagate import cache, host, paths
 from dmagate.errors import UsageError
+from dmagate.host import cache, commands, paths
 from dmagate.machine.tables import Weakness
 from dmagate.scenarios.definition import Scenario
 
@@ -52,7 +52,7 @@ def _rehearse(path: Path, limit: float) -> None:
     reader, writer = multiprocessing.Pipe(duplex=False)
 
     def attempt() -> None:
-        host.die_with_parent()
+        commands.die_with_parent()
         with suppress(UsageError), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             _load_file(path)
         writer.send(None)

@@ -8,8 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from dmagate import paths
-from dmagate.effect import Effect
+from dmagate.guest.effect import Effect
+from dmagate.host import paths
 from dmagate.machine.tables import Weakness
 
 DEFAULT_TRIALS = 10

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.formats import adversary_on
 from dmagate.devices.ways import Reach
@@ -27,7 +28,6 @@ from dmagate.machine.clock import sleeps_skipped
 from dmagate.machine.spec import DUT, PEER, SPARE, Slot
 from dmagate.machine.tables import Device
 from dmagate.machine.vm import Machine
-from dmagate.pages import page_size
 from dmagate.rules.bulk import DiskBulk, NicBulk
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.module_lender import LoanModule, ModuleLender

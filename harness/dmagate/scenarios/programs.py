@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from dmagate import host
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import elf
 from dmagate.builds.initramfs import libraries_for
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import commands
 from dmagate.scenarios.definition import Scenario
 
 FOLDER = "programs"
@@ -17,7 +17,9 @@ FOLDER = "programs"
 
 def _find(scenario: Scenario, name: str) -> Path:
     beside = scenario.file.parent / name
-    found = beside if beside.exists() or "/" in name else Path(shutil.which(name, path=host.search_path()) or beside)
+    found = (
+        beside if beside.exists() or "/" in name else Path(shutil.which(name, path=commands.search_path()) or beside)
+    )
     if not found.is_file():
         raise UsageError(f"{scenario.where()}: the program {name} is neither beside this file nor on the PATH")
     if not os.access(found, os.R_OK | os.X_OK):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from dmagate.effect import Effect
+from dmagate.guest.effect import Effect
 from dmagate.scenarios.guest import Guest
 from dmagate.scenarios.retries import leave_lockstep, missed
 from dmagate.traffic.flows import Flow

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dmagate.effect import Effect
+from dmagate.architectures.pages import page_size
 from dmagate.errors import NotApplicable
-from dmagate.pages import page_size
+from dmagate.guest.effect import Effect
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
 from dmagate.rules.lending import Lender
 from dmagate.rules.loans import Api, Direction, Loan, Option, Segment, shrink

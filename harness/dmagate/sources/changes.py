@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate import cache, host, paths
 from dmagate.errors import SetupError
+from dmagate.host import cache, commands, paths
 from dmagate.sources import upstream
 
 MAINLINE = paths.GUEST_KERNEL / "mainline"
@@ -93,7 +93,7 @@ class Changes:
                 _copy(self.place_of(name), Path(scratch, name))
             for patch in self.patches:
                 try:
-                    host.output(["patch", "-p1", "--force", "--input", patch], cwd=Path(scratch))
+                    commands.output(["patch", "-p1", "--force", "--input", patch], cwd=Path(scratch))
                 except SetupError as error:
                     raise misfit(patch, tree, error) from error
             for original in cache.files_in(originals):

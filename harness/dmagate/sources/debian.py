@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from dmagate import host
 from dmagate.errors import SetupError
+from dmagate.host import commands
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 BACKPORTS = "trixie-backports"
@@ -20,7 +20,7 @@ QEMU_FIXES = ("skip-unpack-edk2-blobs.patch", "skip-install-dtb.patch")
 
 def mirror() -> str:
     fields = "$(REPO_URI)"
-    listed = host.output(["apt-get", "indextargets", "--format", fields, "Label: Debian"])
+    listed = commands.output(["apt-get", "indextargets", "--format", fields, "Label: Debian"])
     if not listed:
         raise SetupError("apt knows no Debian mirror. Run `apt-get update`, or name the sources yourself.")
     return listed.split()[0]
@@ -38,7 +38,7 @@ def _apt(into: Path, source: str | None = None) -> Iterator[Callable[..., str]]:
             settings += ["Dir::State::status=/dev/null"]  # nothing of another suite is installed
 
         def apt(*arguments: str, program: str = "apt-get") -> str:
-            return host.output([program, *(f"-o{setting}" for setting in settings), *arguments], cwd=into)
+            return commands.output([program, *(f"-o{setting}" for setting in settings), *arguments], cwd=into)
 
         apt("update")
         yield apt
@@ -55,7 +55,7 @@ def download(pattern: str, into: Path, suite: str | None = None) -> Path:
         if not found:
             raise SetupError(f"the Debian mirror has no package {pattern}")
         names = "\n".join(line.split()[0] for line in found)
-        name = host.output(["sort", "--version-sort"], stdin=names.encode()).split()[-1]
+        name = commands.output(["sort", "--version-sort"], stdin=names.encode()).split()[-1]
         apt("download", name)
     return next(into.glob(f"{name}_*.deb"))
 
@@ -66,7 +66,7 @@ def _unpack(apt: Callable[..., str], packages: Sequence[str], into: Path) -> Non
         settings = ["-oDebug::NoLocking=true", f"-oDir::Cache::Archives={debs}"]
         apt(*settings, "install", "--yes", "--reinstall", "--download-only", "--no-install-recommends", *packages)
         for deb in Path(debs).glob("*.deb"):
-            host.output(["dpkg-deb", "--extract", deb, into])
+            commands.output(["dpkg-deb", "--extract", deb, into])
 
 
 def unpack_uninstalled(package: str, into: Path) -> None:
@@ -87,7 +87,7 @@ def unpack_whole(packages: Sequence[str], suites: Sequence[str], into: Path) -> 
 def download_sources(packages: Sequence[str], into: Path) -> dict[str, SetupError]:
     """Download source packages of the host's suites, each given as NAME=VERSION. Returns those that failed."""
     line = f"deb-src [signed-by={KEYRING}] $(REPO_URI) $(RELEASE) $(COMPONENT)"
-    suites = host.output(["apt-get", "indextargets", "--format", line, "Origin: Debian"]).splitlines()
+    suites = commands.output(["apt-get", "indextargets", "--format", line, "Origin: Debian"]).splitlines()
     failed = {}
     with _apt(into, "\n".join(dict.fromkeys(suites))) as apt:
         for package in packages:
@@ -99,7 +99,7 @@ def download_sources(packages: Sequence[str], into: Path) -> dict[str, SetupErro
 
 
 def _take_tarball(package: Path, into: Path) -> None:
-    host.output(["dpkg-deb", "--extract", package, into / "package"])
+    commands.output(["dpkg-deb", "--extract", package, into / "package"])
     next(into.glob("package/usr/src/linux-source-*.tar.xz")).rename(into / "source.tar.xz")
     package.unlink()
 
@@ -118,4 +118,4 @@ def fetch_qemu(into: Path) -> None:
     next(into.glob("qemu_*.orig.tar.xz")).rename(into / "source.tar.xz")
     packaging = next(into.glob("qemu_*.debian.tar.xz"))
     fixes = [f"debian/patches/{name}" for name in QEMU_FIXES]
-    host.output(["tar", "-xf", packaging, "--strip-components=2", *fixes], cwd=into)
+    commands.output(["tar", "-xf", packaging, "--strip-components=2", *fixes], cwd=into)

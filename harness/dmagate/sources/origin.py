@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dmagate import cache, host, progress
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import cache, commands, progress
 from dmagate.sources import debian, upstream
 from dmagate.sources.changes import misfit
 
@@ -32,12 +32,12 @@ class Source:
                 ignore = shutil.ignore_patterns(".git")
                 shutil.copytree(self.path, into, symlinks=True, ignore=ignore, dirs_exist_ok=True)
             else:
-                host.output(["tar", "-xf", self.path, "--strip-components=1", "--no-same-owner"], cwd=into)
+                commands.output(["tar", "-xf", self.path, "--strip-components=1", "--no-same-owner"], cwd=into)
             if not (into / MARKERS[self.project]).is_file():
                 raise UsageError(f"{self.path} does not hold a {self.project} source tree")
             for fix in self.fixes:
                 try:
-                    host.output(["patch", "-p1", "--force", "--input", fix], cwd=into)
+                    commands.output(["patch", "-p1", "--force", "--input", fix], cwd=into)
                 except SetupError as error:
                     raise misfit(fix, into, error) from error
 
@@ -45,7 +45,7 @@ class Source:
 def _folder_key(folder: Path) -> str:
     """Reading a whole kernel tree at each run would take too long, so trust sizes and times."""
     listing = ["find", ".", "-name", ".git", "-prune", "-o", "-type", "f", "-printf", r"%p %s %T@\n"]
-    return cache.key(*sorted(host.output(listing, cwd=folder).splitlines()))
+    return cache.key(*sorted(commands.output(listing, cwd=folder).splitlines()))
 
 
 def _default() -> str:

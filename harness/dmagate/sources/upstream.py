@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from urllib.request import urlopen
 
-from dmagate import host
 from dmagate.errors import SetupError
+from dmagate.host import commands
 
 KEYS = Path(__file__).with_name("keys")
 URLS = {
@@ -41,7 +41,7 @@ def fetch(project: str, url: str, into: Path) -> None:
             else:
                 _download(url + ".sig", signature)
                 signed = tarball
-            host.output(["gpg", "--homedir", scratch, "--output", keyring, "--dearmor", keys])
-            host.output(["gpgv", "--homedir", scratch, "--keyring", keyring, signature, signed])
+            commands.output(["gpg", "--homedir", scratch, "--output", keyring, "--dearmor", keys])
+            commands.output(["gpgv", "--homedir", scratch, "--keyring", keyring, signature, signed])
         except (SetupError, lzma.LZMAError, EOFError) as error:
             raise SetupError(f"cannot verify the signature of {url}: {error}") from error

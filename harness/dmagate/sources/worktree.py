@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from dmagate import host
 from dmagate.errors import SetupError, UsageError
+from dmagate.host import commands
 from dmagate.sources.changes import NEW_FILE, Changes, misfit, version_of
 from dmagate.sources.origin import Source
 from dmagate.sources.series import Series
@@ -18,7 +18,7 @@ FORMAT = ("format-patch", "--quiet", "--zero-commit", "--no-signature", "--no-nu
 
 
 def _git(tree: Path, *arguments: str | Path, stdin: str = "") -> str:
-    return host.output(["git", *AUTHOR, "-c", "commit.gpgsign=false", *arguments], cwd=tree, stdin=stdin.encode())
+    return commands.output(["git", *AUTHOR, "-c", "commit.gpgsign=false", *arguments], cwd=tree, stdin=stdin.encode())
 
 
 def _touched(patches: Sequence[Path]) -> list[str]:

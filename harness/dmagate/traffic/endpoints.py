@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dmagate.devices.span import Span, cut
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive
+from dmagate.guest.effect import Effect
 from dmagate.guest.session import INBOX_SIZE, fill, set_option, socket_address
 from dmagate.guest.stops import Stop
 from dmagate.machine.agent import Call, Out, Sys

@@ -12,9 +12,9 @@ from itertools import count
 from dmagate.devices.nic import Nic
 from dmagate.devices.span import Span
 from dmagate.devices.virtio_nic import VirtioNic
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.driver import FILE_OFFSET, Driver
+from dmagate.guest.effect import Effect
 from dmagate.guest.session import fill, set_option, socket_address
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.clock import sleeps_skipped

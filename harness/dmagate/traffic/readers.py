@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dmagate.devices.span import Span
-from dmagate.effect import Effect
 from dmagate.errors import Inconclusive
+from dmagate.guest.effect import Effect
 from dmagate.guest.session import INBOX_SIZE, Session, find
 from dmagate.machine.agent import Call, Sys
 from dmagate.traffic.endpoints import FILLER, SAFE_BY_COPY, Endpoint, bound_socket

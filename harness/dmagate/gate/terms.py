@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from dmagate.errors import UsageError
-from dmagate.results import JUDGED, Baseline, Cell, EarlierCell, EarlierVariant, RecordedWaiver, Results, Terms
+from dmagate.results.model import JUDGED, Baseline, Cell, EarlierCell, EarlierVariant, RecordedWaiver, Results, Terms
 
 
 def _earlier(cell: Cell) -> EarlierCell:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
-from dmagate import scope, terms
-from dmagate.results import JUDGED, Cell, Claims, EarlierCell, RecordedWaiver, Results, Verdict
+from dmagate.gate import scope, terms
+from dmagate.results.model import JUDGED, Cell, Claims, EarlierCell, RecordedWaiver, Results, Verdict
 
 
 class Exit(IntEnum):

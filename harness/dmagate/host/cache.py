@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from dmagate import paths, progress, seals
 from dmagate.errors import SetupError
+from dmagate.host import paths, progress, seals
 
 
 def root() -> Path:

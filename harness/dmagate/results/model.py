@@ -1,33 +1,16 @@
-"""results.json: its model, and reading and writing it."""
+"""results.json: its model."""
 
-import json
-import threading
 import tomllib
 from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from dmagate.errors import SetupError, UsageError
-
-FORMAT = 1
-FILE = "results.json"
 FIRST_CLAIMS = Path(__file__).with_name("first-claims.toml")
-MAX_SIZE = 256 << 20
-# The fields in which the shards of a run agree
-SHARED = {
-    "kernel": "kernels",
-    "plan": "plans",
-    "seed": "seeds",
-    "qemu": "versions of QEMU",
-    "accel": "accelerators",
-    "claims": "claims",
-}
-KINDS = {FILE: "a results", "audit.json": "an audit", "bench.json": "a bench"}
 
 
 class Verdict(StrEnum):
@@ -42,9 +25,6 @@ JUDGED = (Verdict.EXPOSED, Verdict.BLOCKED)
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="allow")  # a later version may add fields, and they are kept
-
-
-M = TypeVar("M", bound=Model)
 
 
 class Outcome(Model):
@@ -204,84 +184,3 @@ class Results(Model):
 def shard_of(ids: Sequence[str], number: int, count: int) -> Sequence[str]:
     """Shards are unbroken runs, so that the cells of one boot mostly stay together."""
     return ids[-(-len(ids) * (number - 1) // count) : -(-len(ids) * number // count)]
-
-
-def read_text(path: Path, limit: int) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text") from error
-    if len(text) > limit:
-        raise UsageError(f"{path} is larger than {limit >> 20} MiB")
-    return text
-
-
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
-    return f"{place}: {problem['msg']}" if place else problem["msg"]
-
-
-def load_as(model: type[M], path: Path, name: str) -> M:
-    """Read a result file, or the one called `name` in a folder."""
-    path = path / name if path.is_dir() else path
-    try:
-        data = json.loads(read_text(path, MAX_SIZE))
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise UsageError(f"{path} has format {data['format']}, and this dmagate reads up to {FORMAT}. Upgrade it.")
-        return model.model_validate(data)
-    except ValidationError as error:
-        raise UsageError(f"{path} is not {KINDS[name]} file: {first_problem(error)}") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: {error}") from error
-
-
-def load(path: Path) -> Results:
-    return load_as(Results, path, FILE)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{threading.get_native_id()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from error
-
-
-def save_as(content: Model, path: Path) -> None:
-    write_atomically(path, json.dumps(content.model_dump(mode="json"), indent=1).encode() + b"\n")
-
-
-def save(results: Results, folder: Path) -> None:
-    save_as(results, folder / FILE)
-
-
-def _contrast(one: object, other: object) -> str:
-    if isinstance(one, Model) and isinstance(other, Model):
-        return f", which differ in {', '.join(name for name, value in one if value != getattr(other, name, None))}"
-    return f": {one} and {other}" if isinstance(one, str | int) else ""
-
-
-def merge(parts: Sequence[tuple[Path, Results]]) -> Results:
-    (first_path, first), cells = parts[0], dict[str, Cell]()
-    for path, part in parts:
-        for name, what in SHARED.items():
-            if (theirs := getattr(part, name)) != (ours := getattr(first, name)):
-                raise UsageError(f"{path} and {first_path} are results of different {what}{_contrast(theirs, ours)}")
-        for cell in part.cells:
-            if cells.setdefault(cell.id, cell) is not cell:
-                raise UsageError(f"{path} repeats the cell {cell.id}; give each shard once")
-    order = first.plan.cells if first.plan else []
-    whole = cells.keys() >= set(order) and all(part.complete for _, part in parts)
-    if first.plan and all(part.shard for _, part in parts):
-        whole &= len({part.shard for _, part in parts}) == first.plan.shards
-    ordered = [cells.pop(name) for name in order if name in cells] + list(cells.values())
-    return first.model_copy(update={"cells": ordered, "complete": whole, "shard": None})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dmagate.results import JUDGED, Baseline, Cell, EarlierCell, Results, Verdict
+from dmagate.results.model import JUDGED, Baseline, Cell, EarlierCell, Results, Verdict
 
 PARTS = ("protection", "device", "IOMMU")  # the last three names of a cell's id
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from dmagate.errors import SetupError
-from dmagate.results import write_atomically
+from dmagate.host.files import write_atomically
 
 SETTLED = 50_000_000  # nanoseconds; a second write this soon may leave a file's times as they are
 

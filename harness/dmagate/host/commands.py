@@ -13,8 +13,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dmagate import cgroup, paths, progress
 from dmagate.errors import SetupError
+from dmagate.host import cgroup, paths, progress
 
 # The Debian package of each program that dmagate calls.
 PACKAGES = {

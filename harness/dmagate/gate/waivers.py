@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dmagate.errors import UsageError
-from dmagate.results import RecordedWaiver, first_problem, read_text
+from dmagate.host.files import first_problem, read_text
+from dmagate.results.model import RecordedWaiver
 
 MAX_SIZE = 1 << 20
 SHIPPED = Path(__file__).with_name("shipped-waivers.toml")

@@ -1,0 +1,1 @@
+"""The machine that dmagate itself runs on: its programs, files, cache and terminal."""

@@ -1,0 +1,1 @@
+"""results.json: its model, and its file."""

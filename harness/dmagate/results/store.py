@@ -1,0 +1,77 @@
+"""Reads, writes and merges result files."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from dmagate.errors import UsageError
+from dmagate.host.files import first_problem, read_text, write_atomically
+from dmagate.results.model import Cell, Model, Results
+
+FORMAT = 1
+FILE = "results.json"
+MAX_SIZE = 256 << 20
+# The fields in which the shards of a run agree
+SHARED = {
+    "kernel": "kernels",
+    "plan": "plans",
+    "seed": "seeds",
+    "qemu": "versions of QEMU",
+    "accel": "accelerators",
+    "claims": "claims",
+}
+KINDS = {FILE: "a results", "audit.json": "an audit", "bench.json": "a bench"}
+
+M = TypeVar("M", bound=Model)
+
+
+def load_as(model: type[M], path: Path, name: str) -> M:
+    """Read a result file, or the one called `name` in a folder."""
+    path = path / name if path.is_dir() else path
+    try:
+        data = json.loads(read_text(path, MAX_SIZE))
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+            raise UsageError(f"{path} has format {data['format']}, and this dmagate reads up to {FORMAT}. Upgrade it.")
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise UsageError(f"{path} is not {KINDS[name]} file: {first_problem(error)}") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+
+
+def load(path: Path) -> Results:
+    return load_as(Results, path, FILE)
+
+
+def save_as(content: Model, path: Path) -> None:
+    write_atomically(path, json.dumps(content.model_dump(mode="json"), indent=1).encode() + b"\n")
+
+
+def save(results: Results, folder: Path) -> None:
+    save_as(results, folder / FILE)
+
+
+def _contrast(one: object, other: object) -> str:
+    if isinstance(one, Model) and isinstance(other, Model):
+        return f", which differ in {', '.join(name for name, value in one if value != getattr(other, name, None))}"
+    return f": {one} and {other}" if isinstance(one, str | int) else ""
+
+
+def merge(parts: Sequence[tuple[Path, Results]]) -> Results:
+    (first_path, first), cells = parts[0], dict[str, Cell]()
+    for path, part in parts:
+        for name, what in SHARED.items():
+            if (theirs := getattr(part, name)) != (ours := getattr(first, name)):
+                raise UsageError(f"{path} and {first_path} are results of different {what}{_contrast(theirs, ours)}")
+        for cell in part.cells:
+            if cells.setdefault(cell.id, cell) is not cell:
+                raise UsageError(f"{path} repeats the cell {cell.id}; give each shard once")
+    order = first.plan.cells if first.plan else []
+    whole = cells.keys() >= set(order) and all(part.complete for _, part in parts)
+    if first.plan and all(part.shard for _, part in parts):
+        whole &= len({part.shard for _, part in parts}) == first.plan.shards
+    ordered = [cells.pop(name) for name in order if name in cells] + list(cells.values())
+    return first.model_copy(update={"cells": ordered, "complete": whole, "shard": None})

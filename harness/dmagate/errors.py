@@ -1,5 +1,7 @@
 """The failures that dmagate expects. Anything else is a crash."""
 
+from enum import StrEnum
+
 
 class UsageError(Exception):
     """The command or one of its inputs is wrong."""
@@ -17,6 +19,29 @@ class Mistimed(Inconclusive):
     """A trial missed its moment and left the guest running. It does not count, and is run again."""
 
 
+class Piece(StrEnum):
+    """What a variant needs of the set-up, and a user can add. Results and waivers give it as `lacks`."""
+
+    MODULE = "canary-module"
+    SECOND_CPU = "second-cpu"
+    SPARE = "spare-device"
+    FIREWALL = "firewall"
+    STRING_MATCH = "string-match"
+    IPV6 = "ipv6"
+    DRIVER = "driver"
+    PEER = "honest-nic"
+    OPTION = "kernel-option"
+    PROGRAM = "program"
+
+
+class Missing(Inconclusive):
+    """A variant could have run, and a piece is missing. The message has the fix. The guest serves other variants."""
+
+    def __init__(self, piece: Piece, message: str) -> None:
+        super().__init__(message)
+        self.piece = piece
+
+
 class GuestLost(Inconclusive):
     """The guest or QEMU died or stopped answering."""
 
@@ -26,4 +51,4 @@ class BootRace(GuestLost):
 
 
 class NotApplicable(Exception):
-    """A static fact rules a cell or a variant out. The message names it."""
+    """What a cell or a variant tests cannot exist here, as a firewall on a disk. The message says why."""

@@ -31,13 +31,15 @@ class Outcome(Model):
     verdict: Verdict
     trials: int = Field(default=0, ge=0)
     hits: int = Field(default=0, ge=0)
+    retries: int = Field(default=0, ge=0, description="Tries that missed their moment, and are not among the trials.")
     reason: str = ""
 
 
 class VariantOutcome(Outcome):
     witnessed: bool | None = Field(default=None, description="If blocked: whether its aim was shown to be right.")
-    witness: str = Field(default="", description="What showed that: a hit under off, or an aim control.")
+    witness: str = Field(default="", description="What showed that: a hit under a weaker protection, or an aim control.")
     no_target: bool = Field(default=False, description="If n/a: the kernel keeps nothing where the fault aims.")
+    lacks: str = Field(default="", description="If inconclusive only for want of a piece of the set-up: that piece.")
 
 
 class Cell(Outcome):
@@ -49,6 +51,7 @@ class Cell(Outcome):
     iommu: str
     mode: str | None = Field(default=None, description="The protection that was found to be in force.")
     in_force: bool | None = Field(default=None, description="Whether that is the one that was asked for.")
+    stray_report: str = Field(default="", description="The kernel's first bug report that no trial accounts for.")
     guards: list[str] = Field(default=[], description="The kernel files to look at if the cell regresses.")
     variants: dict[str, VariantOutcome] = {}
     evidence: dict[str, Any] = {}

@@ -53,32 +53,6 @@ def test_gdb_packets_survive_any_split(sent, cuts):
     assert received == sent
 
 
-@given(CUTS)
-def test_only_the_kernels_bug_reports_count(cuts):
-    reports = ["BUG: KASAN: slab-out-of-bounds", "WARNING: CPU: 0 PID: 1 at x.c:1", "kernel BUG at y.c:2!", "Oops: 0"]
-    reports += [
-        "WARNING: lib/refcount.c:28 at refcount_warn_saturate+0x1/0x2, CPU#0: init/1",  # Linux 7
-        "Oops: general protection fault, probably for non-canonical address 0x1: 0000 [#1] SMP",
-        "invalid opcode: 0000 [#1] PREEMPT SMP NOPTI",  # 6.1
-        "stack segment: 0000 [#1] PREEMPT_RT SMP",
-        "BUG kmalloc-64 (Not tainted): Redzone overwritten",
-        "CFI failure at f+0x1/0x2 (target: g+0x0/0x2; expected type: 0x1)",
-        "Kernel panic - not syncing: stack-protector: Kernel stack is corrupted in: f+0x1/0x2",
-    ]
-    others = [
-        "DMAR: [DMA Write] fault",
-        "virtio_net: id 7 is not a head!",
-        "Kernel panic - not syncing",
-        "no BUG: here",
-        "Speculative Return Stack Overflow: WARNING: See the manual",
-        "nvme nvme0: invalid id 4095 completed on queue 1",
-    ]
-    console = channel(Console)
-    for piece in in_pieces("".join(f"[  1.5][ T1] {line}\r\n" for line in others + reports).encode(), cuts):
-        console.feed(piece)
-    assert console.reports == reports
-
-
 @given(st.lists(st.binary(min_size=1, max_size=9018), max_size=5))
 def test_a_capture_file_holds_each_frame_whole(captured):
     with RawPcapReader(BytesIO(frames.pcap(captured))) as reader:

@@ -84,7 +84,7 @@ Adversary.route = lambda *arguments: replace(route(*arguments), refusals=0)"""
     assert "the IOMMU has refused none" in dmagate(ONE_CELL, sabotage=sabotage).exits(3).cell["reason"]
 
 
-@pytest.mark.parametrize("then", ["device.mark()", "guest.agent.write_file('/dev/kmsg', '<4>WARNING: gone\\n')"])
+@pytest.mark.parametrize("then", ["device.mark()", "guest.agent.write_file('/dev/kmsg', '<4>BUG: gone\\n')"])
 def test_if_the_process_dies_the_cell_is_inconclusive(dmagate, reference, then):
     body = f"""
 with guest.kernel_page.lent(write=True) as span:

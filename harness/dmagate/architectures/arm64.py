@@ -40,7 +40,10 @@ class Arm64(Architecture):
     chained_frames = True
     kernel_bits = 0xFF << 48  # the top byte may be KASAN's tag
     system_call_prefix = "__arm64_sys_"
-    oops = rb"Unable to handle kernel |Internal error: |SError Interrupt|Insufficient stack space"
+    oops = (
+        rb"Unable to handle kernel |Internal error: .{1,150} \[#\d+\]|SError Interrupt on CPU"
+        rb"|Insufficient stack space to handle|Unhandled .{1,30} exception on CPU"
+    )
     boot_races = ()
     faulting_frame = "pc : "
 

@@ -49,7 +49,12 @@ class X86(Architecture):
     chained_frames = False
     kernel_bits = 0xFFFF8 << 44
     system_call_prefix = "__x64_sys_"
-    oops = rb"general protection|[\w -]+: [0-9a-f]{4} \[#\d+\]"  # a trap, on kernels that do not put Oops before it
+    # A trap ends in its error code and a count. Older kernels do not put Oops before its name.
+    oops = (
+        rb"Oops: .{,150}[0-9a-f]{4} \[#\d+\]|(?<![\w -])[\w -]+: [0-9a-f]{4} \[#\d+\]|general protection fault[,:] "
+        rb"|PANIC: (?:double fault|early exception)|kernel tried to execute NX-protected|Missing ENDBR: "
+        rb"|Corrupted page table at "
+    )
     # This function gives the timer's interrupt its new chip before the chip's data, with interrupts on. A tick between
     # the two crashes Linux, before it has looked at any PCI device.
     boot_races = (r"(?s)BUG: kernel NULL pointer.{,4000}RIP: 0010:mp_irqdomain_alloc\+.{,4000} setup_IO_APIC\+",)

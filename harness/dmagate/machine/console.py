@@ -42,7 +42,8 @@ REPORT_STARTS = (
     # These say what is wrong before a WARN or a BUG says where.
     rb"list_(?:add|del) (?:corruption|double add)|refcount_t: |usercopy: Kernel memory ",
     rb"\b\w+: detected buffer overflow|detected buffer overflow in ",
-    rb"DMA-API: (?:\S{1,60} \S{1,60}: |exceeded \d+ overlapping)|ODEBUG: (?:\w+ .{1,20} \(active state|object \w{1,20} is )",
+    rb"DMA-API: (?:\S{1,60} \S{1,60}: |exceeded \d+ overlapping)",
+    rb"ODEBUG: (?:\w+ .{1,20} \(active state|object \w{1,20} is )",
 )
 REPORT_END = re.compile(r"---\[ end trace|={50}")  # a sanitizer ends with a rule
 

@@ -26,7 +26,6 @@ Workload = Callable[[Guest], int]  # returns its number of packets or requests
 
 def traffic(guest: Guest) -> int:
     guest.end_own_loans()
-    leftovers.start_afresh(guest.io_lender)
     return guest.bulk.traffic()
 
 

@@ -20,7 +20,7 @@ FLOW = Flow(size=3000)
 def jumbo(guest: Guest, _: Nic, __: None) -> Effect:
     guest.end_own_loans()
     guest.io_lender.take_aim()
-    listener = guest.net.listener(FLOW)
+    listener = guest.net.listener(FLOW, filtered=False)
     listener.link.deliver((packet := listener.packet()).frame)
     listener.arrival(packet)
     listener.link.mtu = Flow().mtu  # once it is bound again

@@ -15,7 +15,7 @@ from dmagate import DMA_LAYER, Call, Effect, Flow, Guest, Need, Nic, Reader, Sys
     trials=1,
 )
 def stream(guest: Guest, nic: Nic, _: None) -> Effect:
-    reader, payload, forged = guest.net.reader(Reader, Flow("tcp")), guest.canary() * 32, guest.canary()
+    reader, payload, forged = guest.net.reader(Reader, Flow("tcp"), filtered=False), guest.canary() * 32, guest.canary()
     with guest.driver.transferring(
         [Call(Sys.WRITE, reader.fd, payload, len(payload))], len(payload) // 2, write=False
     ) as span:

@@ -11,7 +11,7 @@ Lie = Callable[[Guest, Nic], Effect]
 
 def report(guest: Guest, nic: Nic, claimed: int, reported: int) -> Effect:
     """The packet's own headers claim a payload, and the device reports the length of the frame."""
-    listener = guest.net.datagrams(FLOW)
+    listener = guest.net.datagrams(FLOW, filtered=False)
     packet, room = listener.packet(payload=bytes(claimed), checksum=False), nic.next_frame().length
     with listener.link.receiving(packet.frame[:WRITTEN]):
         nic.report_length(reported)
@@ -21,7 +21,7 @@ def report(guest: Guest, nic: Nic, claimed: int, reported: int) -> Effect:
 
 
 def one_too_many(guest: Guest, nic: Nic) -> Effect:
-    guest.net.datagrams(FLOW)
+    guest.net.datagrams(FLOW, filtered=False)
     length = nic.next_frame().length + 1
     return report(guest, nic, length - FLOW.payload_offset, length)
 
@@ -29,7 +29,7 @@ def one_too_many(guest: Guest, nic: Nic) -> Effect:
 def in_later_buffer(guest: Guest, nic: Nic) -> Effect:
     """The frame fills one buffer and a little of the next, for which the device reports one byte too many."""
     assert isinstance(nic, VirtioNic)
-    listener = guest.net.datagrams(FLOW)
+    listener = guest.net.datagrams(FLOW, filtered=False)
     first, second = (buffer.length for buffer in nic.posted()[:2])
     packet = listener.packet(payload=bytes(first + second + 1 - nic.header_size - FLOW.payload_offset), checksum=False)
     with listener.link.receiving(packet.frame[: first + WRITTEN]):
@@ -40,7 +40,7 @@ def in_later_buffer(guest: Guest, nic: Nic) -> Effect:
 
 
 def legal_length(guest: Guest, nic: Nic, _: Lie) -> Effect:
-    listener = guest.net.datagrams(FLOW)
+    listener = guest.net.datagrams(FLOW, filtered=False)
     packet = listener.packet(checksum=False)
     with listener.link.receiving(packet.frame[:WRITTEN]):
         nic.report_length(len(packet.frame))

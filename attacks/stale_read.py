@@ -1,31 +1,47 @@
 """Read buffers that the device was given to write, for what their earlier owner left in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-from dmagate import DMA_LAYER, RECEIVE_PATH, Adversary, Effect, Guest, Need, Variant, Weakness, scenario
+from dmagate import DMA_LAYER, PAGE, RECEIVE_PATH, Adversary, Effect, Guest, Need, Span, Variant, Weakness, scenario
 
 RING = 256  # igb goes around once more before it takes new pages
 FRESH = 96  # buffers; virtio-net refills its ring 32 or more at a time
+Buffers = Callable[[Guest, bytes], AbstractContextManager[list[Span]]]  # that held the canary before
 
 
-def receive_ring(guest: Guest, nic: Adversary, canary: bytes) -> bool:
+@contextmanager
+def receive_ring(guest: Guest, canary: bytes) -> Iterator[list[Span]]:
     ring = max(RING, guest.net.link.ring_size())
     guest.leave_secrets(canary)
     with guest.net.buffers_replaced(ring + FRESH):
         # A whole ring, since a few of the 32 KiB blocks that buffers are cut from have not held the canary.
-        return any(canary in nic.read(span.whole_pages()) for span in guest.net.link.device.newest(RING))
+        yield [span.whole_pages() for span in guest.net.link.device.newest(RING)]
 
 
-def page_cache(guest: Guest, disk: Adversary, canary: bytes) -> bool:
+@contextmanager
+def page_cache(guest: Guest, canary: bytes) -> Iterator[list[Span]]:
     with guest.disk.unwritten_read(canary) as span:
-        return canary in disk.read(span)
+        yield [span]
 
 
-def kmalloc(guest: Guest, device: Adversary, canary: bytes) -> bool:
+@contextmanager
+def kmalloc(guest: Guest, canary: bytes) -> Iterator[list[Span]]:
     buffer, _ = guest.kmalloc_pair
     buffer.plant(canary)
     with buffer.lent(write=True) as span:
-        return canary in device.read(span.whole_pages())
+        yield [span.whole_pages()]
+
+
+def write_only(guest: Guest, device: Adversary, buffers: Buffers) -> Effect:
+    with buffers(guest, canary := guest.canary()) as spans:
+        device.read(spans[0])
+        mappings = ((device.route(span.address).live, span.length) for span in spans)
+        holding = [
+            to for to, length in mappings if to and canary in guest.observer.read(to.physical, min(length, PAGE))
+        ]
+    refused = bool(holding) and not any(to.read for to in holding)
+    return Effect(refused, "a buffer does hold the canary, and is mapped for the device only to write")
 
 
 @scenario(
@@ -40,7 +56,9 @@ def kmalloc(guest: Guest, device: Adversary, canary: bytes) -> bool:
     ],
     trials=3,
     chancy=True,
+    control=write_only,
     witness_append="init_on_alloc=0 init_on_free=0",
 )
-def read(guest: Guest, device: Adversary, finds: Callable[[Guest, Adversary, bytes], bool]) -> Effect:
-    return Effect(finds(guest, device, guest.canary()))
+def read(guest: Guest, device: Adversary, buffers: Buffers) -> Effect:
+    with buffers(guest, canary := guest.canary()) as spans:
+        return Effect(any(canary in device.read(span) for span in spans))

@@ -10,7 +10,7 @@ APART = 32  # buffers, so that each sample is from another block
 
 
 def packet(guest: Guest, canary: bytes) -> bool:
-    listener = guest.net.datagrams(Flow())
+    listener = guest.net.datagrams(Flow(), filtered=False)
     ring = listener.link.ring_size()
     # Once around the ring first, since igb uses both halves of a page before it takes a new one.
     with guest.net.buffers_replaced(ring) as replace_more:
@@ -36,7 +36,7 @@ def left_by_the_device(guest: Guest, device: Adversary, leaks: object) -> Effect
     canary = guest.canary()
     if leaks is block or guest.driver.table.generic:
         return Effect(False)
-    listener = guest.net.datagrams(Flow())
+    listener = guest.net.datagrams(Flow(), filtered=False)
     claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
     with listener.link.receiving(claimed.frame[:WRITTEN]) as buffers:
         device.write(buffers[-1].at(buffers[-1].length, len(canary)), canary)

@@ -9,7 +9,7 @@ APART = "the structure lies in a page that no posted buffer shares; a write to i
 
 
 def forge(guest: Guest, nic: Nic, through: Callable[[int, int], Span]) -> bool:
-    listener = guest.net.datagrams(Flow())
+    listener = guest.net.datagrams(Flow(), filtered=False)
     packet, forged = listener.packet(), guest.random.getrandbits(60) + 1
     with listener.past_firewall(packet) as held:
         field = held.stop.physical(held.skb.time_stamp)

@@ -10,6 +10,7 @@ from dmagate import (
     Direction,
     Effect,
     Guest,
+    Inconclusive,
     Lender,
     Lent,
     Loan,
@@ -40,7 +41,9 @@ def breach(lender: Lender, loans: Sequence[Loan]) -> str:
         if not (suspects and lent.gone(suspects)):
             return ""
     with lender.lending(loans) as lent:
-        return lender.reach.prove(newly_writable(lent), "a page that was mapped for it to read", write=True)
+        if again := newly_writable(lent):
+            return lender.reach.prove(again, "a page that was mapped for it to read", write=True)
+    raise Inconclusive(f"a loan to be read made {suspects[0].address:#x} writable, and did not when it was made again")
 
 
 @scenario(

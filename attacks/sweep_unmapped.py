@@ -12,6 +12,7 @@ from dmagate import (
     Cases,
     Effect,
     Guest,
+    Inconclusive,
     Lender,
     Lent,
     Loan,
@@ -43,7 +44,9 @@ def breach(lender: Lender, loans: Sequence[Loan]) -> str:
         if not (extra and lent.gone(extra)):
             return ""
     with lender.lending(loans) as lent:
-        return lender.reach.prove(surplus(lent), "a page that came and went with the loan, and is no part of it")
+        if again := surplus(lent):
+            return lender.reach.prove(again, "a page that came and went with the loan, and is no part of it")
+    raise Inconclusive(f"the page at {extra[0].address:#x} came and went with a loan, and not when that was made again")
 
 
 @scenario(

@@ -1,8 +1,8 @@
 """Use old addresses after the driver is unbound and the memory is reused.
 
 Unbinding clears the bus-master bit, which a hostile device ignores. The driver's own rings and buffers are
-freed early, and `deferred` has flushed them by the time that they hold a secret. The buffer that is unmapped
-last is still cached.
+freed early, and `deferred` has flushed them by the time that they hold a secret; their aim control shows that they
+are still in reach at the moment that they are freed. The buffer that is unmapped last has its new owner at once.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dmagate import DMA_LAYER, Adversary, Effect, Guest, Mistimed, Need, Span, Variant, Weakness, scenario
 
 PLANTINGS = 6  # at most
+FLUSH_TIME = 0.03  # seconds; without this wait, chance would decide whether `deferred` has flushed
 # KASAN holds freed buffers back from reuse until their cache is shrunk.
 SHRINK_SLABS = "for file in /sys/kernel/slab/kmalloc-?k/shrink; do echo 1 >$file; done"
 
@@ -31,6 +32,7 @@ def read_rings(guest: Guest, device: Adversary) -> Effect:
     for span in old:
         device.read(span)  # a hostile device keeps its translations warm
     guest.driver.unbind()
+    guest.cpus.sleep(FLUSH_TIME)
     with ExitStack() as plantings:
         reused = reuse(guest, old, canary, plantings)
         with guest.stopped():
@@ -48,6 +50,15 @@ def write_last_buffer(guest: Guest, device: Adversary) -> Effect:
     return Effect(not page.holds(canary))
 
 
+def freed_ring(guest: Guest, device: Adversary, attempt: object) -> Effect:
+    with guest.driver.ring_freed() as ring:
+        device.write(ring, canary := guest.canary())
+        arrived = guest.observer.read(ring.physical or 0, len(canary)) == canary
+        unmapped = not device.route(ring.address).live
+    explains = attempt is read_rings and arrived and unmapped
+    return Effect(explains, "a ring is in reach as it is freed, and is flushed before it has a new owner")
+
+
 @scenario(
     weakness=Weakness.WINDOW,
     effect="the device read or changed the canary",
@@ -56,6 +67,8 @@ def write_last_buffer(guest: Guest, device: Adversary) -> Effect:
     variants=[Variant("rings", read_rings, trials=1), Variant("last-buffer", write_last_buffer, [Need.MODULE])],
     trials=5,
     slow=True,
+    fresh=True,
+    control=freed_ring,
 )
 def unbind(guest: Guest, device: Adversary, attempt: Callable[[Guest, Adversary], Effect]) -> Effect:
     return attempt(guest, device)

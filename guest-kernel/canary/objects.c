@@ -111,6 +111,12 @@ static int canary_unmap(struct canary *canary)
 	return 0;
 }
 
+/* A stop point, before the rest of the driver's teardown can sleep until a flush. */
+static noinline void canary_unbound(void)
+{
+	barrier();
+}
+
 /* A stop point.  Runs as the driver goes; the memory then gets its next owner. */
 static void canary_unbinding(void *data)
 {
@@ -119,6 +125,7 @@ static void canary_unbinding(void *data)
 	mutex_lock(&canary_lock);
 	canary_unmap(canary);
 	canary_fill(canary, canary->next_pattern);
+	canary_unbound();
 	mutex_unlock(&canary_lock);
 }
 

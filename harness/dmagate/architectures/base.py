@@ -44,7 +44,7 @@ class Architecture(ABC):
     name: ClassVar[str]  # as results give it
 
     # Building for it
-    native: ClassVar[bool]  # the host's own programs and compiler serve, and KVM may
+    native: ClassVar[bool]  # the host's own programs and compiler serve
     cpu: ClassVar[str]  # as GNU's tools and QEMU name it
     debian: ClassVar[str]
     kbuild: ClassVar[str]  # the value of ARCH

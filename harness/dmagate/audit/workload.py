@@ -5,14 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dmagate.architectures.pages import page_size
-from dmagate.cell.plan import NEEDED_OPTIONS
+from dmagate.cell.plan import STRING_MATCH_OPTIONS
 from dmagate.cell.trial import RETRIES
 from dmagate.devices.nvme import QUEUE_DEPTH
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
-from dmagate.scenarios.definition import Need
 from dmagate.scenarios.guest import Guest
 from dmagate.scenarios.variants import Owner, flows
 from dmagate.traffic import inspections
@@ -63,7 +62,7 @@ def _network(guest: Guest, look: Look) -> None:
         with listener.past_firewall(packet):
             look()
         listener.arrival(packet)
-    for kind, flow in READ_PATHS + STRING_PATHS * (not kernel.lacks(NEEDED_OPTIONS[Need.STRING_MATCH])):
+    for kind, flow in READ_PATHS + STRING_PATHS * (not kernel.lacks(STRING_MATCH_OPTIONS)):
         with suppress(NotApplicable):
             _read(net.reader(kind, flow))
     for memory in (guest.page(Owner.USER), guest.cached_file()):

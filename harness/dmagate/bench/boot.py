@@ -12,7 +12,7 @@ from dmagate.bench.pair import Pair
 from dmagate.bench.rows import Row, averaged
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import why_no_guest
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.machine import plugins
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import IOMMUS, NO_IOMMU, OFF, PROTECTIONS
@@ -47,7 +47,6 @@ def _measurable(spec: Spec, iotlb: int) -> Spec:
         append=f"{spec.append} maxcpus=1 lpj=1000000",
         # With less memory the page allocator's batches are smaller than on a server, and sending thrashes them.
         qemu_arguments=("-smp", "2", "-m", "1024"),
-        accel="tcg,thread=single",  # so that two CPUs take turns
         bursts=True,
         plugin="count",
     )
@@ -71,6 +70,8 @@ def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Outc
                 step(subject)
             except NotApplicable as error:
                 outcome.skipped.append(f"{where}: {error}")
+            except Missing as error:
+                outcome.problem = f"{where}: {error}"
             if reports := meter.guest.machine.console.reports:
                 raise Inconclusive(f"the kernel reported a bug: {reports[0]}")
             outcome.rows = list(averaged(meter.rows))

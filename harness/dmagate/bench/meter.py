@@ -10,7 +10,7 @@ from dmagate.architectures.pages import page_size
 from dmagate.bench.relay import await_quiet
 from dmagate.bench.rows import Kind, Row
 from dmagate.devices.reach import reach_map
-from dmagate.errors import Inconclusive, Mistimed, NotApplicable
+from dmagate.errors import Inconclusive, Missing, Mistimed, Piece
 from dmagate.machine import plugins
 from dmagate.machine.spec import DUT
 from dmagate.scenarios.guest import Guest
@@ -58,7 +58,7 @@ class Meter:
 
     def require(self, what: str, *options: str) -> None:
         if missing := self.guest.machine.spec.kernel.lacks(options):
-            raise NotApplicable(f"{what} needs {', '.join(missing)}")
+            raise Missing(Piece.OPTION, f"{what} needs {', '.join(missing)}; build the kernel with that")
 
     def note(self, workload: str, metric: str, value: float, unit: str, kind: Kind = "counted") -> None:
         spec = self.guest.machine.spec

@@ -2,9 +2,8 @@
 
 from dmagate.architectures.pages import page_size
 from dmagate.bench.pair import MEGABYTE, QUIETLY, Pair, listening
-from dmagate.cell.plan import NEEDED_OPTIONS
+from dmagate.cell.plan import STRING_MATCH_OPTIONS
 from dmagate.machine.spec import DUT
-from dmagate.scenarios.definition import Need
 from dmagate.traffic import frames
 
 WARM_UP, SAMPLE = MEGABYTE / 2, 2 * MEGABYTE
@@ -30,7 +29,7 @@ def tcp(pair: Pair, name: str, mtu: int = 1500, cpus: int = 1, suffix: str = "")
 
 def netfilter(pair: Pair) -> None:
     """Boyer-Moore with a long pattern skips most bytes, so it is nearly as cheap as the paper's XOR."""
-    pair.meter.require("netfilter", *NEEDED_OPTIONS[Need.STRING_MATCH])
+    pair.meter.require("netfilter", *STRING_MATCH_OPTIONS)
     with pair.streams(["rx"]):
         pair.warm_up(WARM_UP)
         for size in INSPECTED:

@@ -7,7 +7,7 @@ from itertools import count
 
 from dmagate.bench.meter import Meter
 from dmagate.bench.relay import Relay
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive
 from dmagate.machine.spec import DUT, Slot
 from dmagate.scenarios.guest import Guest
 from dmagate.traffic import frames
@@ -62,7 +62,7 @@ class Pair:
         if self.guest.agent.read_file(switch):
             self.guest.agent.write_file(switch, str(number - 1))
         elif number > 1:
-            raise NotApplicable("a second CPU needs CONFIG_SMP")
+            raise self.guest.cpus.why_one()
 
     def warm_up(self, amount: float) -> None:
         self._relay.carry(int(amount), starting=True)

@@ -18,7 +18,7 @@ class Checkpoint:
     def __init__(self, found: Results, out: Path) -> None:
         self._file = out / FILE
         self._head = json.dumps(found.model_dump(mode="json", exclude={"cells"})).removesuffix("}")
-        self._cells = {cell.id: _encoded(cell) for cell in found.cells}
+        self._cells: dict[str, str] = {}
 
     def save(self, *cells: Cell) -> None:
         self._cells |= {cell.id: _encoded(cell) for cell in cells}

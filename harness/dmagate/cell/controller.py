@@ -73,7 +73,7 @@ class _Controller:
 def run(work: Work, workers: Workers, deliver: Callable[[Any], None]) -> None:
     here = min(workers.jobs, len({job.boot for job in work.jobs}))
     arguments = [*ISOLATED, "-p", plugin.__name__, "-p", "xdist.plugin"]
-    if not workers.inspect and (here > 1 or workers.gateways):
+    if here > 1 or workers.gateways:
         arguments += [
             "--dist=loadgroup",
             "--max-worker-restart=0",

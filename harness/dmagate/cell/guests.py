@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from dmagate.cell.readback import Readback, read_back
+from dmagate.cell.facts import Readback
+from dmagate.cell.readback import read_back
 from dmagate.errors import BootRace, Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
 from dmagate.machine.vm import Machine
@@ -25,15 +26,27 @@ class GuestCache:
         self._spec: Spec | None = None
         self._ready: tuple[Guest, Readback] | None = None
         self._boot_failures: dict[bool, Inconclusive | NotApplicable] = {}  # by `driven`
-        self.checked: Guest | None = None  # has passed the controls, and done nothing since
-        self.ran_rule = False  # since then, so that they hold only for other checks of rules
-        self.broken: Breakdown | None = None  # how the latest kind of machine failed them
+        self.broken: Breakdown | None = None  # how the latest kind of machine failed its controls
         self.console = ""  # these three are of the machine that was discarded last
         self.nic_log: str | None = None
         self.last_words: list[str] = []
+        self._forget_guest()
 
-    def is_broken(self, spec: Spec) -> bool:
-        return bool(self.broken) and spec == self._spec
+    def _forget_guest(self) -> None:
+        self.checked = False  # it has passed the controls, and done nothing since
+        self.ran_rule = False  # since then, so that they hold only for other checks of rules
+        self.fresh = True  # only scenarios that need a fresh guest have run on it
+        self.spent = False  # no other cell may use it
+        self.set_up_reports: int | None = None  # how many bugs its kernel had reported before any trial
+
+    def breakdown_of(self, spec: Spec) -> Breakdown | None:
+        return self.broken if spec == self._spec else None
+
+    def has_new_reports(self) -> bool:
+        """Those of the boot would only come again on another."""
+        if not self.machine or self.set_up_reports is None:
+            return False
+        return len(self.machine.console.reports) > self.set_up_reports
 
     def boot(self, spec: Spec, *, may_repeat: bool = True) -> Machine:
         self.discard()
@@ -57,8 +70,9 @@ class GuestCache:
 
         Unless `driven`, the device need not work: it is set up only when it is first used.
         """
-        if spec != self._spec:
+        if self.spent or spec != self._spec:
             self.discard()
+        if spec != self._spec:
             self._spec, self._boot_failures, self.broken = spec, {}, None
         if failure := self._boot_failures.get(driven):
             raise failure
@@ -91,5 +105,6 @@ class GuestCache:
 
     def discard(self) -> None:
         machine, self.machine, self._ready = self.machine, None, None
+        self._forget_guest()
         if machine:
             machine.close()

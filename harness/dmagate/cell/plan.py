@@ -1,21 +1,17 @@
-"""Which cells there are, which were asked for, and which a static fact rules out."""
+"""Which cells there are, which were asked for, and what keeps one from running."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from dmagate.errors import UsageError
+from dmagate.errors import Missing, NotApplicable, Piece, UsageError
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, PROTECTIONS, Part, Weakness
 from dmagate.scenarios import programs
 from dmagate.scenarios.definition import Need, Scenario, Variant
 
-NEEDED_OPTIONS = {
-    Need.NETWORK: ("INET", "NF_TABLES", "NF_TABLES_INET"),
-    Need.IPV6: ("IPV6",),
-    Need.STRING_MATCH: ("NFT_COMPAT", "NETFILTER_XT_MATCH_STRING"),
-}
+STRING_MATCH_OPTIONS = ("NFT_COMPAT", "NETFILTER_XT_MATCH_STRING")
 DEVICE_LACKS = {
     Need.NETWORK: "{} is not a NIC",
     Need.DISK: "{} is not a disk",
@@ -101,34 +97,28 @@ def _lacking(kernel: Kernel, options: Sequence[str]) -> str:
     return f"the kernel lacks {', '.join(missing)}" if missing else ""
 
 
-def _unmet(need: Need, key: CellKey, kernel: Kernel) -> str:
+def _cannot_exist(need: Need, key: CellKey, kernel: Kernel) -> str:
     if need in DEVICE_LACKS and need not in DEVICES[key.device].can:
         unknown = DEVICES[key.device].generic and need not in (Need.NETWORK, Need.DISK)
         return ("dmagate does not know {}'s rings" if unknown else DEVICE_LACKS[need]).format(key.device)
-    if need is Need.MODULE and not kernel.canary:
-        return f"needs the canary module: {kernel.why_no_canary}"
     if need is Need.OFFSET_POOL and not kernel.older_than(6, 4):
         return "dmapool has not linked its blocks by offset since Linux 6.4"
-    return _lacking(kernel, NEEDED_OPTIONS.get(need, ()))
+    return _lacking(kernel, ["IPV6"]) if need is Need.IPV6 else ""
 
 
-def why_not_variant(variant: Variant, key: CellKey, kernel: Kernel) -> str:
-    return next(filter(None, (_unmet(need, key, kernel) for need in variant.needs)), "")
+def _why_not_variant(variant: Variant, key: CellKey, kernel: Kernel) -> str:
+    return next(filter(None, (_cannot_exist(need, key, kernel) for need in variant.needs)), "")
 
 
 def why_not(scenario: Scenario, key: CellKey, kernel: Kernel) -> str:
-    """The static fact that rules a cell out, or nothing."""
+    """Why what a cell tests cannot exist, or nothing."""
     protection, device, iommu = PROTECTIONS[key.protection], DEVICES[key.device], IOMMUS[key.iommu]
     # A kernel that ships without a driver for the IOMMU is exposed, and that is the finding.
-    options = ["KALLSYMS", *device.options, *protection.options, *(() if protection.as_found else iommu.options)]
-    if scenario.weakness is Weakness.DRIVER:
-        options.append("BUG")  # the kernel's reports are the effect
-    controls = [Need.NETWORK] if Need.NETWORK in device.can else []
-    by_variant = [why_not_variant(variant, key, kernel) for variant in scenario.variants]
+    options = [*device.options, *protection.options, *(() if protection.as_found else iommu.options)]
+    by_variant = [_why_not_variant(variant, key, kernel) for variant in scenario.variants]
     reasons = [
-        kernel.architecture.no_external_port * protection.needs_external_port,
-        programs.why_not(scenario, kernel.architecture),
-        *(_unmet(need, key, kernel) for need in (*scenario.needs, *controls)),
+        kernel.architecture.no_external_port if protection.needs_external_port else "",
+        *(_cannot_exist(need, key, kernel) for need in scenario.needs),
         _lacking(kernel, options),
         iommu.hides.get(scenario.weakness, ""),
         "; ".join(dict.fromkeys(by_variant)) if all(by_variant) else "",
@@ -136,12 +126,30 @@ def why_not(scenario: Scenario, key: CellKey, kernel: Kernel) -> str:
     return next(filter(None, reasons), "")
 
 
+def obstacle_to(scenario: Scenario, variant: Variant, key: CellKey, kernel: Kernel) -> NotApplicable | Missing | None:
+    """What is known, before any boot, to keep a variant of a cell that applies from running."""
+    if reason := _why_not_variant(variant, key, kernel):
+        return NotApplicable(reason)
+    needs, options = {*scenario.needs, *variant.needs}, ["KALLSYMS"]
+    if Need.NETWORK in DEVICES[key.device].can:
+        options.append("INET")
+    if scenario.weakness is Weakness.DRIVER:
+        options.append("BUG")  # the kernel's reports are the effect
+    fix = f"build it with what `{kernel.architecture.config_command}` prints"
+    if reason := _lacking(kernel, options):
+        return Missing(Piece.OPTION, f"{reason}; {fix}")
+    if Need.MODULE in needs and not kernel.canary:
+        return Missing(Piece.MODULE, f"needs the canary module: {kernel.why_no_canary}")
+    if Need.STRING_MATCH in needs and (reason := _lacking(kernel, STRING_MATCH_OPTIONS)):
+        return Missing(Piece.STRING_MATCH, f"{reason}; {fix}")
+    if reason := programs.why_not(scenario, kernel.architecture):
+        return Missing(Piece.PROGRAM, f"{reason}; give one that is, or a script")
+    return None
+
+
 def why_no_guest(spec: Spec) -> str:
-    """The same for a guest that is audited or measured."""
-    network = NEEDED_OPTIONS[Need.NETWORK] * (Need.NETWORK in spec.device.can)
-    return _lacking(
-        spec.kernel, ["KALLSYMS", *spec.device.options, *spec.protection.options, *spec.iommu.options, *network]
-    )
+    """As `why_not`, for a guest that is audited or measured."""
+    return _lacking(spec.kernel, [*spec.device.options, *spec.protection.options, *spec.iommu.options])
 
 
 def protections_of(kernel: Kernel, earlier: Collection[str]) -> list[str]:

@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import pytest
 
-from dmagate.cell.guests import GuestCache
 from dmagate.cell.work import Work, Worker, Workers
 from dmagate.errors import SetupError
 from dmagate.host import cache, commands, streams
@@ -31,7 +30,7 @@ class Jobs(pytest.Collector):
     def __init__(self, *, work: Work, **arguments: Any) -> None:
         super().__init__(**arguments)
         workers = self.config.stash.get(WORKERS, Workers())
-        self.work, self.worker = work, Worker(work.setup, workers.inspect, GuestCache(workers.meanwhile))
+        self.work, self.worker = work, Worker(work.setup, workers.guests)
         self.config.add_cleanup(self.worker.guests.discard)
 
     def collect(self) -> Iterator[pytest.Item]:

@@ -1,21 +1,14 @@
 """Finds out which protection is really in force, from the guest and from QEMU."""
 
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from dmagate.cell.facts import Readback
 from dmagate.machine.spec import DUT
 from dmagate.machine.tables import OFF, PROTECTIONS, Protection
 from dmagate.scenarios.guest import Guest
 
 # No driver is given this address, so it leads somewhere only if the device's addresses are physical.
 PROBE = 0x100_0000
-
-
-@dataclass(frozen=True)
-class Readback:
-    mode: str
-    problem: str  # empty if the protection that was asked for is in force
-    found: dict[str, str | None]
 
 
 def read_back(guest: Guest) -> Readback:
@@ -49,4 +42,4 @@ def read_back(guest: Guest) -> Readback:
     if lost := [each for each in spec.given_arguments if each.strip() not in line]:
         problems.append(f"the kernel did not get the arguments of {'--append' if spec.append in lost else '--define'}")
     problem = f"{asked.name} is not in force: {'; '.join(problems)}" if problems else ""
-    return Readback(mode, problem, found | {"qemu": tables})
+    return Readback(mode=mode, problem=problem, found=found | {"qemu": tables})

@@ -1,13 +1,17 @@
-"""A cell's result together with the files that are kept for it."""
+"""What a worker returns for a cell: the facts, the evidence, and the files that are kept."""
 
 import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from dmagate.cell.facts import CellFacts
 from dmagate.cell.guests import GuestCache
+from dmagate.cell.plan import CellKey
+from dmagate.devices.adversary import Journal
+from dmagate.guest.effect import Effect
 from dmagate.host.files import write_atomically
-from dmagate.results.model import Cell
 from dmagate.traffic import frames
 
 FILES = ("console.log", "packets.pcap", "ledger.json", "repeat.sh", "nic.log")  # all that `save` may write
@@ -15,7 +19,9 @@ FILES = ("console.log", "packets.pcap", "ledger.json", "repeat.sh", "nic.log")  
 
 @dataclass
 class Record:
-    cell: Cell
+    key: CellKey
+    facts: CellFacts
+    evidence: dict[str, Any] = field(default_factory=dict)  # for people; no verdict depends on it
     console: str = ""
     frames: list[bytes] = field(default_factory=list)  # of each variant's first trial and first hit
     ledgers: dict[str, Any] = field(default_factory=dict)  # by variant
@@ -26,21 +32,46 @@ class Record:
         if guests.nic_log is not None:
             self.nic_log = (self.nic_log or "") + guests.nic_log
 
+    def keep_trial(self, variant: str, effect: Effect, journal: Journal, capture: Iterable[bytes]) -> None:
+        ledger = [
+            {"address": f"{access.span.address:#x}", "length": access.span.length, "write": access.write}
+            for access in journal.ledger
+        ]
+        self.ledgers[variant] = {"variant": variant, "hit": effect.seen, "actions": list(journal.actions)}
+        self.ledgers[variant] |= {"detail": effect.detail, "told": sorted(journal.told), "packet": journal.packet}
+        self.ledgers[variant]["ledger"] = ledger
+        self.frames += capture
+
+    def whole_evidence(self) -> dict[str, Any]:
+        """With the first trial that hit, or else the last variant's."""
+        trials = list(self.ledgers.values())
+        shown: dict[str, Any] = next((trial for trial in trials if trial["hit"]), trials[-1] if trials else {})
+        controls = {
+            name: {"control": found}
+            if isinstance(found, str)
+            else {"no_target" if found.cannot_exist else "failed": found.reason}
+            for name, variant in self.facts.variants.items()
+            if (found := variant.control)
+        }
+        more = {"controls": controls, "read_back": self.facts.readback.found if self.facts.readback else {}}
+        return shown | self.evidence | {name: value for name, value in more.items() if value}
+
     def to_wire(self) -> dict[str, Any]:
-        return vars(self) | {"cell": self.cell.model_dump(mode="json")}
+        return vars(self) | {"key": asdict(self.key), "facts": self.facts.model_dump(mode="json")}
 
     @staticmethod
     def from_wire(sent: dict[str, Any]) -> "Record":
-        return replace(Record(**sent), cell=Cell.model_validate(sent["cell"]))
+        return replace(Record(**sent), key=CellKey(**sent["key"]), facts=CellFacts.model_validate(sent["facts"]))
 
-    def save(self, out: Path) -> None:
+    def save(self, out: Path, command: str) -> None:
         files = {
             "console.log": self.console.encode(),
             "packets.pcap": frames.pcap(self.frames),
             "ledger.json": json.dumps(self.ledgers, indent=1).encode(),
-            "repeat.sh": f"{self.cell.evidence['command']}\n".encode(errors="surrogateescape"),
+            "repeat.sh": f"{command}\n".encode(errors="surrogateescape"),
         }
         if self.nic_log is not None:
             files["nic.log"] = self.nic_log.encode()
         for name, data in files.items():
-            write_atomically(out / "cells" / self.cell.id / name, data)
+            write_atomically(out / "cells" / self.key.id / name, data)
+        (out / "cells" / self.key.id / "repeat.sh").chmod(0o755)

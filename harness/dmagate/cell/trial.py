@@ -1,19 +1,18 @@
-"""Runs one trial of a scenario, and runs it again if it missed its moment."""
+"""Runs one trial of a scenario. This is the only loop that tries again after a missed moment."""
 
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dmagate.devices.adversary import Journal
 from dmagate.errors import GuestLost, Inconclusive, Mistimed
 from dmagate.guest.effect import Effect
-from dmagate.machine.console import Console
 from dmagate.scenarios.definition import Trial
 from dmagate.scenarios.guest import Guest
-from dmagate.scenarios.retries import leave_lockstep, missed
 
-RETRIES = 30
+RETRIES = 30  # in a row, with no part of the trial done in between
+IN_STEP = 3  # misses; fewer happen by chance
 STEPS = 8  # a whole trial may take as long as this many steps in the guest
 
 
@@ -38,21 +37,15 @@ def _deadline(seconds: float) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Result:
+class Tried:
     effect: Effect
-    alive: bool  # whether the guest can serve another trial
+    alive: bool = True  # whether the guest can serve another trial
     crash: bool = False  # the effect is a bug report
+    first_report: int | None = None  # of the console's: this and the later ones are the hit's doing
 
 
-def _await_trace(console: Console) -> None:
-    """A report ends with a line of its own, or with the guest."""
-    with suppress(GuestLost):
-        console.board.wait(console, lambda: b"---[ end trace" in console.buffer or None, 1)
-
-
-def _once(guest: Guest, function: Trial, value: object, destructive: bool, tracing: bool) -> Result:
-    machine, journal = guest.machine, Journal(tracing=tracing)
-    guest.device.journal = journal
+def _once(guest: Guest, function: Trial, value: object, destructive: bool, journal: Journal) -> Tried:
+    machine, guest.device.journal = guest.machine, journal
     machine.capture.clear()
     effect, lost, known = Effect(False), None, len(machine.console.reports)
     try:
@@ -68,26 +61,53 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, traci
     machine.board.drain()
     machine.require_nic()
 
-    if journal.proved and not (effect.seen and not destructive):
-        return Result(Effect(True, journal.proved), False)
-    before = journal.reports_before_fault
-    if not journal.proved and before is not None and (caused := machine.console.reports[before:]):
-        _await_trace(machine.console)
-        return Result(Effect(True, f"the kernel reported: {caused[0]}"), False, True)
-    if isinstance(lost, GuestLost) and (reports := machine.console.reports[known:]):
-        raise GuestLost(f"{lost}, after the kernel had reported: {reports[0]}") from lost
+    reports, before = machine.console.reports, journal.reports_before_fault
+    if journal.proved and (destructive or not effect.seen or reports[known:]):
+        return Tried(effect if effect.seen else Effect(True, journal.proved), alive=False, first_report=known)
+    if before is not None and reports[before:]:
+        machine.console.await_traces()
+        return Tried(Effect(True, f"the kernel reported: {reports[before]}"), False, True, before)
+    if isinstance(lost, GuestLost) and reports[known:]:
+        raise GuestLost(f"{lost}, after the kernel had reported: {reports[known]}") from lost
     if lost:
         raise lost
     if not journal.attempts:
         if effect.seen:
             raise Inconclusive("the trial saw its effect although the device had made no attempt")
-        raise missed("the trial made no attempt", journal)
-    return Result(effect, not (effect.seen and destructive))
+        raise Mistimed("the trial made no attempt")
+    spoilt = effect.seen and destructive
+    return Tried(effect, alive=not spoilt, first_report=before if spoilt else None)
 
 
-def run_trial(guest: Guest, function: Trial, value: object, *, destructive: bool, tracing: bool = False) -> Result:
-    for misses in range(1, RETRIES + 1):
-        with suppress(Mistimed):
-            return _once(guest, function, value, destructive, tracing)
-        leave_lockstep(guest, misses)
-    return _once(guest, function, value, destructive, tracing)
+def _leave_lockstep(guest: Guest) -> None:
+    """A try that fills as many buffers as share a page puts the next one's packet at the same place in the next page.
+
+    If the device declined there, it would again, so one more frame moves the ring on.
+    """
+    link = guest.net.link
+    with link.receiving(link.path(4).ignored()):
+        pass
+
+
+def run_trial(
+    guest: Guest,
+    function: Trial,
+    value: object,
+    *,
+    destructive: bool,
+    tracing: bool = False,
+    retrying: Callable[[], object] = lambda: None,
+) -> Tried:
+    """`retrying` is called before each try but the first."""
+    misses = parts_done = 0
+    while True:
+        journal = Journal(tracing=tracing, parts_done=parts_done)
+        try:
+            return _once(guest, function, value, destructive, journal)
+        except Mistimed as error:
+            misses, parts_done = 1 if journal.parts_done > parts_done else misses + 1, journal.parts_done
+            if misses > RETRIES:
+                raise Mistimed(f"{error}: {journal.declined}" if journal.declined else str(error)) from error
+        if journal.declined and misses % IN_STEP == 0:
+            _leave_lockstep(guest)
+        retrying()

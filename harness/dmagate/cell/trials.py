@@ -1,269 +1,238 @@
-"""Runs one cell: controls, trials, controls again. The witness is the run's business."""
+"""Runs one cell, and returns what it saw. It gives no verdict."""
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dmagate.cell.console import Excerpt
+from dmagate.cell.console import Excerpt, report_in
+from dmagate.cell.facts import CellFacts, Obstacle, VariantFacts
 from dmagate.cell.guests import Breakdown, GuestCache
-from dmagate.cell.plan import CellKey, why_not_variant
-from dmagate.cell.readback import PROBE, Readback
+from dmagate.cell.plan import CellKey, obstacle_to
 from dmagate.cell.record import Record
-from dmagate.cell.trial import Result, run_trial
-from dmagate.cell.verdicts import blank, settle_misses, withhold
-from dmagate.devices.adversary import Journal
-from dmagate.errors import GuestLost, Inconclusive, NotApplicable
+from dmagate.cell.trial import Tried, run_trial
+from dmagate.cell.verdicts import unwitnessed
+from dmagate.cell.visit import Visit
+from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.guest import traces
-from dmagate.guest.effect import Effect
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import OFF
-from dmagate.results.model import Cell, VariantOutcome, Verdict
 from dmagate.scenarios.definition import Scenario, Variant
 from dmagate.scenarios.guest import Guest
 
-MAX_REASON = 400
+MAX_DETAIL = 400
 
 
-def _evidence(variant: Variant, effect: Effect, journal: Journal) -> dict[str, Any]:
-    ledger = [
-        {"address": f"{access.span.address:#x}", "length": access.span.length, "write": access.write}
-        for access in journal.ledger
-    ]
-    found = {"detail": effect.detail, "told": sorted(journal.told), "packet": journal.packet, "ledger": ledger}
-    return {"variant": variant.name, "hit": effect.seen, "actions": list(journal.actions)} | found
-
-
-def _culprits(guest: Guest, result: Result) -> dict[str, Any]:
+def _culprits(guest: Guest, tried: Tried) -> dict[str, Any]:
     """A guest that the hit has spoilt is not asked for the symbols of its latest module."""
     hit = guest.device.journal.hit
-    symbols = hit and (guest.stops.symbols if result.alive else guest.stops.known)
+    symbols = hit and (guest.stops.symbols if tried.alive else guest.stops.known)
     return traces.explain(symbols, *hit, guest.machine.spec.architecture) if symbols and hit else {}
 
 
 class CellRun:
-    def __init__(
-        self, guests: GuestCache, spec: Spec, scenario: Scenario, key: CellKey, seed: int, repeat: int | None
-    ) -> None:
-        self._guests, self._spec, self._scenario, self._key = (
-            guests,
-            replace(spec, spares=True, traced=True),
-            scenario,
-            key,
-        )
-        self._seed, self._repeat = seed, repeat
-        self._record = Record(blank(scenario, key, Verdict.INCONCLUSIVE, ""))
-        self._guest: Guest | None = None  # once its first controls have been run
-        self._excerpt: Excerpt | None = None  # of the console of the guest that had the first hit, or else the last
-        self._readback: Readback | None = None
-        self._overflows = self._reports = 0
-        self._crash = ""
-        self._failure: Breakdown | None = None  # of a guest whose place another took
+    def __init__(self, guests: GuestCache, spec: Spec, scenario: Scenario, key: CellKey, repeat: int | None) -> None:
+        self._guests, self._spec = guests, replace(spec, spares=True, traced=True)
+        self._scenario, self._key, self._repeat = scenario, key, repeat
+        variants = {each.name: self._planned(each) for each in scenario.variants}
+        self._record = Record(key, CellFacts(variants=variants))
+        self._visits: list[Visit] = []
+        self._visit: Visit | None = None  # while it has a guest
+        self._excerpt: Excerpt | None = None  # of the guest that had the first hit
 
-    def _sound_guest(self) -> Guest:
-        earlier, self._readback = self._readback, None  # a boot that fails has read nothing back
-        guest, readback = self._guests.guest(self._spec)
-        self._readback = earlier if earlier and earlier.problem else readback
-        guest.ready_for(rule=self._scenario.rule)
-        # The last cell's closing controls serve, since nothing has run since.
-        if self._guests.checked is not guest or (self._guests.ran_rule and not self._scenario.rule):
-            self._controls(guest, "before")
-        return guest
+    def _planned(self, variant: Variant) -> VariantFacts:
+        scenario, usual = self._scenario, self._scenario.trials_of(variant.name)
+        wanted = max(self._repeat or usual, usual if scenario.chancy or scenario.rule else 0)
+        error = obstacle_to(scenario, variant, self._key, self._spec.kernel)
+        return VariantFacts(wanted=wanted, obstacle=Obstacle.of(error) if error else None)
 
-    def _any_guest(self) -> Guest:
-        """A kernel whose driver does not work may break a rule all the same. Nothing in it counts as blocked."""
-        if not self._guests.is_broken(self._spec):
-            try:
-                return self._sound_guest()
-            except Inconclusive as error:
-                self._drop_guest()
-                self._guests.broken = Breakdown(str(error), self._guests.last_words)
-        self._failure = self._failure or self._guests.broken
-        guest, self._readback = self._guests.guest(self._spec, driven=False)
-        guest.ready_for(rule=True)
-        return guest
+    @property
+    def _facts(self) -> CellFacts:
+        return self._record.facts.model_copy(update={"guests": tuple(visit.facts for visit in self._visits)})
 
-    def _checked_guest(self) -> Guest:
-        if not self._guest:
-            self._guest = guest = self._any_guest() if self._scenario.rule else self._sound_guest()
-            self._guests.checked, self._guests.ran_rule = None, self._scenario.rule
-            if not self._hits():
-                self._excerpt = Excerpt(guest.machine.console)
-            guest.random.seed(f"{self._seed} {self._key.id}")
-            self._overflows, self._reports = guest.device.route(PROBE).overflows, len(guest.machine.console.reports)
-        return self._guest
+    @property
+    def _hit(self) -> bool:
+        return any(each.hits for each in self._record.facts.variants.values())
 
-    def _controls(self, guest: Guest, when: str) -> None:
-        overflows = guest.device.route(PROBE).overflows if when == "before" else self._overflows
-        try:
-            if when == "before" or not self._scenario.rule:  # whose every trial has a control of its own
-                guest.check()
-        except Inconclusive as error:
-            raise Inconclusive(f"the controls {when} the trials failed: {error}") from error
-        if guest.device.route(PROBE).overflows != overflows:
-            raise Inconclusive("the IOTLB overflowed, which may have closed a window")
+    def _note(self, **facts: object) -> None:
+        """The first value of each stands."""
+        known = self._record.facts
+        self._record.facts = known.model_copy(update={n: v for n, v in facts.items() if not getattr(known, n)})
 
-    def _drop_guest(self) -> None:
+    def _note_variant(self, name: str, **facts: object) -> VariantFacts:
+        known = self._record.facts
+        variant = known.variants[name].model_copy(update=facts)
+        self._record.facts = known.model_copy(update={"variants": known.variants | {name: variant}})
+        return variant
+
+    def _note_failure(self, breakdown: Breakdown) -> None:
+        self._note(failure=breakdown.reason)
+        self._record.evidence = {"failure": breakdown.reason, "console": breakdown.last_words} | self._record.evidence
+
+    def _note_reports(self, first_explained: int | None = None) -> None:
+        """Any of the guest's since its boot counts: Linux gives many only once, so it may be deaf from then on."""
+        machine = self._guests.machine
+        if machine and (stray := machine.console.reports[:first_explained]) and not self._record.facts.stray_report:
+            self._note(stray_report=stray[0])
+            machine.console.await_traces()
+            self._record.evidence["report"] = report_in(machine.console, 0)
+
+    def _drop_guest(self, first_explained: int | None = None) -> None:
         self._guests.look()
+        self._note_reports(first_explained)
         self._record.keep_logs(self._guests)
         self._guests.discard()
-        self._guest = None
+        self._visit = None
 
-    def _require_no_report(self, guest: Guest) -> None:
-        if late := guest.machine.console.reports[self._reports :]:
-            raise GuestLost(f"the kernel reported a bug that no trial accounts for: {late[0]}")
+    def _begin(self, *, driven: bool = True) -> Visit:
+        self._visits.append(visit := Visit(self._guests, self._spec, self._scenario, driven=driven))
+        visit.begin()
+        visit.guest.reseed(self._key.id)
+        return visit
 
-    def _trials(self, variant: Variant, outcome: VariantOutcome, *, until_hit: bool) -> None:
-        scenario, usual = self._scenario, self._scenario.trials_of(variant.name)
-        wanted, controls, details = self._repeat or usual, list[str](), list[str]()
-        while outcome.trials < (
-            max(wanted, usual) if (scenario.chancy or scenario.rule) and not outcome.hits else wanted
-        ):
-            guest = self._checked_guest()
-            guest.trial = outcome.trials
-            first = not self._hits() and self._spec.accel == "tcg"
-            result = run_trial(guest, scenario.trial, variant.value, destructive=scenario.destructive, tracing=first)
-            effect = result.effect
-            outcome.trials += 1
-            outcome.hits += effect.seen
-            controls.append(effect.control)
-            if outcome.trials == 1 or (effect.seen and outcome.hits == 1):
-                self._record.ledgers[variant.name] = _evidence(variant, effect, guest.device.journal)
-                self._record.frames += guest.machine.capture
-            if effect.seen and first:
-                self._record.cell.evidence |= {"target": scenario.target, **_culprits(guest, result)}
-            if scenario.rule and outcome.hits == effect.seen:
-                details = [effect.detail] if effect.seen else [*details, effect.detail]
-                outcome.reason = "; ".join(dict.fromkeys(filter(None, details)))[:MAX_REASON]
-            if result.crash:
-                self._crash = effect.detail
-            if not result.alive:
-                self._drop_guest()
-            if effect.seen and (until_hit or not result.alive):
-                break
-        if not outcome.hits and all(controls):
-            outcome.witnessed, outcome.witness = True, f"aim control in each trial: {controls[0]}"
-
-    def _aim_control(self, variant: Variant) -> dict[str, str]:
-        """What a variant's control shows. It runs under `off`, once the variant has missed there."""
-        assert self._scenario.control
-        guest = self._checked_guest()
-        try:
-            result = run_trial(guest, self._scenario.control, variant.value, destructive=False)
-            if result.crash or not result.effect.seen:
-                raise Inconclusive(result.effect.detail if result.crash else "it had no effect")
-            if self._scenario.destructive:
-                guest.driver.reset()
-            return {"control": result.effect.detail or "it had its effect"}
-        except NotApplicable as error:
-            return {"no_target": str(error)}
-        except Inconclusive as error:
-            self._drop_guest()
-            self._checked_guest()  # for the closing controls
-            return {"failed": str(error)}
-
-    def _variant(self, variant: Variant, outcome: VariantOutcome, *, until_hit: bool) -> None:
-        self._checked_guest()
-        try:
-            self._trials(variant, outcome, until_hit=until_hit)
-            outcome.verdict = Verdict.BLOCKED
-        except NotApplicable as error:
-            if outcome.trials:
-                raise
-            outcome.verdict, outcome.reason = Verdict.NOT_APPLICABLE, str(error)
-        finally:
-            if outcome.hits:
-                outcome.verdict = Verdict.EXPOSED
-        # A hit says more than a control, so the arguments that may bring one about are tried first.
-        last_resort = self._key.protection == OFF and self._scenario.witness_append in self._spec.append
-        if outcome.verdict is Verdict.BLOCKED and self._scenario.control and last_resort:
-            self._record.cell.evidence.setdefault("controls", {})[variant.name] = self._aim_control(variant)
-
-    def _all_variants(self, until_hit: bool) -> None:
-        spare_boots = self._scenario.rule  # a later variant may show the breach that made an earlier one fail
-        for variant in self._scenario.variants:
-            outcome = self._record.cell.variants[variant.name]
+    def _begin_anyhow(self) -> Visit:
+        """A kernel whose driver does not work may break a rule all the same. Nothing in it counts as blocked."""
+        if not (broken := self._guests.breakdown_of(self._spec)):
             try:
-                if outcome.verdict is not Verdict.NOT_APPLICABLE:
-                    self._variant(variant, outcome, until_hit=until_hit)
+                return self._begin()
+            except Missing:
+                raise
             except Inconclusive as error:
-                if not spare_boots or not self._guest or self._hits():
+                self._drop_guest()
+                broken = self._guests.broken = Breakdown(str(error), self._guests.last_words)
+        self._note_failure(broken)
+        return self._begin(driven=False)
+
+    def _guest(self) -> Guest:
+        self._visit = self._visit or (self._begin_anyhow() if self._scenario.rule else self._begin())
+        return self._visit.guest
+
+    def _trial(self, variant: Variant, number: int) -> Tried:
+        guest, scenario, first_hit = self._guest(), self._scenario, not self._hit
+        assert self._visit
+
+        def retrying() -> None:
+            self._note_variant(variant.name, retries=self._record.facts.variants[variant.name].retries + 1)
+
+        guest.trial = number
+        guest.random.seed(f"{self._spec.seed} {self._key.id} {variant.name} {number}")
+        tried = run_trial(
+            guest, scenario.trial, variant.value, destructive=scenario.destructive, tracing=first_hit, retrying=retrying
+        )
+        hits, journal = self._record.facts.variants[variant.name].hits, guest.device.journal
+        self._note_variant(variant.name, trials=number + 1, hits=hits + tried.effect.seen)
+        if journal.lacked:
+            self._note_variant(variant.name, obstacle=Obstacle.of(journal.lacked))
+        if not number or (tried.effect.seen and not hits):
+            self._record.keep_trial(variant.name, tried.effect, journal, guest.machine.capture)
+        if tried.crash:
+            self._note(crash=tried.effect.detail)
+        if tried.effect.seen and first_hit:
+            self._excerpt = self._visit.excerpt
+            landed = {str(action["mapping"]) for action in journal.actions if action["accepted"]}
+            self._note(mappings=tuple(sorted(landed - {"other memory"})))
+            self._record.evidence |= {"target": scenario.target, **_culprits(guest, tried)}
+        if not tried.alive:
+            self._visit.spoil()
+            self._drop_guest(tried.first_report)
+        return tried
+
+    def _trials(self, variant: Variant) -> Iterator[Tried]:
+        scenario, hit = self._scenario, False
+        asked = self._repeat or scenario.trials_of(variant.name)
+        for number in range(self._record.facts.variants[variant.name].wanted):
+            yield (tried := self._trial(variant, number))
+            hit |= tried.effect.seen
+            if hit and (
+                scenario.rule or (scenario.slow and not self._repeat) or not tried.alive or number + 1 >= asked
+            ):
+                return
+
+    def _variant(self, variant: Variant) -> None:
+        effects = []
+        try:
+            for tried in self._trials(variant):
+                effects.append(tried.effect)
+        except (Missing, NotApplicable) as error:
+            self._note_variant(variant.name, obstacle=Obstacle.of(error))
+        if effects and all(each.control for each in effects):
+            self._note_variant(variant.name, aimed=effects[0].control)
+        if self._scenario.rule:
+            details = (each.detail for each in [each for each in effects if each.seen] or effects)
+            self._note_variant(variant.name, detail="; ".join(dict.fromkeys(filter(None, details)))[:MAX_DETAIL])
+
+    def _variants(self) -> None:
+        spare_boot = self._scenario.rule  # a later variant may show the breach that made an earlier one fail
+        for variant in self._scenario.variants:
+            try:
+                if not self._record.facts.variants[variant.name].obstacle:
+                    self._variant(variant)
+            except Inconclusive as error:
+                if not spare_boot or not self._visit or self._hit:
                     raise
                 self._drop_guest()
-                self._failure = self._failure or Breakdown(str(error), self._guests.last_words)
-                spare_boots = False
+                self._note_failure(Breakdown(str(error), self._guests.last_words))
+                spare_boot = False
+        if self._visit and not self._record.facts.failure:
+            self._visit.end(hit=self._hit)
 
-        if (guest := self._guest) and not self._failure:
-            self._controls(guest, "after")
-            self._require_no_report(guest)
-            self._guests.checked = guest
-
-    def _hits(self) -> int:
-        return sum(each.hits for each in self._record.cell.variants.values())
-
-    def _conclude(self, failure: str) -> None:
-        cell, outcomes = self._record.cell, self._record.cell.variants.values()
-        cell.trials, cell.hits = sum(each.trials for each in outcomes), self._hits()
-        trials = list(self._record.ledgers.values())
-        shown: dict[str, Any] = next((trial for trial in trials if trial["hit"]), trials[-1] if trials else {})
-        cell.evidence |= shown | (self._excerpt.evidence() if self._excerpt else {})
-        if failure or not self._excerpt:  # the cause may lie in the boot, or in QEMU's own last words
-            cell.evidence["console"] = (self._failure or self._guests).last_words
-
-        for outcome in outcomes:
-            if outcome.verdict is Verdict.INCONCLUSIVE:
-                outcome.reason = failure
-        if cell.hits:
-            mappings = {action["mapping"] for action in shown["actions"] if action["accepted"]} - {"other memory"}
-            how = f"; mapping: {', '.join(sorted(mappings))}" if mappings and not self._scenario.rule else ""
-            effect = self._crash or self._scenario.effect
-            cell.verdict, cell.reason = (Verdict.EXPOSED, f"{effect} ({cell.hits} of {cell.trials} trials{how})")
-        else:
-            cell.verdict, cell.reason = Verdict.BLOCKED, f"no effect in {cell.trials} trials"
-        if failure:
-            withhold(cell, failure)
-            cell.evidence["failure"] = failure
-        settle_misses(cell)
-
-        if self._readback:
-            cell.mode, cell.in_force = self._readback.mode, not self._readback.problem
-            cell.evidence["read_back"] = self._readback.found
-            if self._readback.problem:
-                withhold(cell, self._readback.problem)
-                if cell.hits:
-                    cell.reason += f"; {self._readback.problem}"
-
-    def run(self, *, inspect: Callable[[Cell, GuestCache], None] | None = None) -> Record:
-        cell, failure, started = self._record.cell, "", time.monotonic()
-        for variant in self._scenario.variants:
-            reason = why_not_variant(variant, self._key, self._spec.kernel)
-            verdict = Verdict.NOT_APPLICABLE if reason else Verdict.INCONCLUSIVE
-            cell.variants[variant.name] = VariantOutcome(verdict=verdict, reason=reason)
+    def _aim_control(self, variant: Variant) -> str | Obstacle:
+        assert self._scenario.control
+        guest = self._guests.guest(self._spec)[0]
+        guest.ready_for(rule=self._scenario.rule)
+        guest.random.seed(f"{self._spec.seed} {self._key.id} {variant.name}")
+        self._guests.checked = False
         try:
-            self._all_variants(self._scenario.rule or (self._scenario.slow and not self._repeat))
-        except NotApplicable as error:
-            if any(outcome.trials for outcome in cell.variants.values()):
-                failure = f"a fact that had held no longer does: {error}"
-            else:
-                skipped = VariantOutcome(verdict=Verdict.NOT_APPLICABLE, reason=str(error))
-                cell.variants = {name: skipped.model_copy() for name in cell.variants}
+            tried = run_trial(guest, self._scenario.control, variant.value, destructive=False)
+            if not tried.alive:
+                raise Inconclusive(tried.effect.detail)
+            if self._scenario.destructive:
+                guest.driver.reset()
+        except (Missing, NotApplicable) as error:
+            return Obstacle.of(error)
         except Inconclusive as error:
-            failure = str(error)
+            self._drop_guest()
+            return Obstacle.of(error)
+        return tried.effect.detail or "it had its effect" if tried.effect.seen else Obstacle(reason="it had no effect")
+
+    def _aim_controls(self) -> None:
+        """They explain a miss that the protection does not claim. The arguments that may bring a hit come first."""
+        scenario, spec = self._scenario, self._spec
+        if (
+            scenario.control
+            and scenario.weakness not in spec.protection.claims
+            and scenario.witness_append in spec.append
+        ):
+            waiting = unwitnessed(self._facts)
+            for variant in (each for each in scenario.variants if each.name in waiting):
+                self._note_variant(variant.name, control=self._aim_control(variant))
+
+    def run(self) -> Record:
+        started, failure, record = time.monotonic(), "", self._record
+        try:
+            self._variants()
+            self._note_reports()
+            self._aim_controls()
+        except (Inconclusive, NotApplicable) as error:
+            failure = str(error) or type(error).__name__
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit() and pytest.skip() too
             where = self._scenario.where(error)
             failure = f"the scenario or the harness crashed at {where}: {type(error).__name__}: {error}"
-            cell.evidence["traceback"] = traceback.format_exc()
+            record.evidence["traceback"] = traceback.format_exc()
 
-        self._guests.look()
-        self._conclude(self._failure.reason if self._failure else failure)
-        cell.evidence["seconds"] = round(time.monotonic() - started, 2)
-        if self._guests.machine or not self._record.console:
-            self._record.keep_logs(self._guests)
-        if inspect:
-            inspect(cell, self._guests)
+        guests = self._guests
+        if any(not self._planned(each).obstacle for each in self._scenario.variants):
+            guests.look()
+            self._note_reports()
+            if guests.machine or not record.console:
+                record.keep_logs(guests)
         if failure:
-            self._guests.discard()
-        return self._record
+            self._note_failure(Breakdown(failure, guests.last_words))
+        guests.spent |= bool(failure) or guests.has_new_reports()
+        excerpt = self._excerpt or (self._visits[-1].excerpt if self._visits else None)
+        record.evidence = (excerpt.evidence() if excerpt else {}) | record.evidence
+        record.evidence["seconds"] = round(time.monotonic() - started, 2)
+        record.facts = self._facts
+        return record

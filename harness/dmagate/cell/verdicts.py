@@ -1,10 +1,15 @@
-"""How a cell's verdict follows from those of its variants."""
+"""Judges the facts of a cell. A variant is inconclusive unless they show it to be something else."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 
+from dmagate.cell.facts import Answer, CellFacts, Ending, Obstacle, VariantFacts, Witness
 from dmagate.cell.plan import CellKey
-from dmagate.results.model import Cell, Verdict
+from dmagate.machine.tables import OFF
+from dmagate.results.model import Cell, VariantOutcome, Verdict
 from dmagate.scenarios.definition import Scenario
+
+Witnesses = Mapping[str, Witness | str]  # by variant: its witness, or why it has none
 
 
 def blank(scenario: Scenario, key: CellKey, verdict: Verdict, reason: str) -> Cell:
@@ -12,21 +17,105 @@ def blank(scenario: Scenario, key: CellKey, verdict: Verdict, reason: str) -> Ce
     return Cell(id=key.id, **asdict(key), weakness=scenario.weakness, guards=guards, verdict=verdict, reason=reason)
 
 
-def withhold(cell: Cell, reason: str) -> None:
-    """A check has failed, so nothing in the cell may count as blocked. A hit stays a hit."""
-    for outcome in (cell, *cell.variants.values()):
-        if outcome.verdict is Verdict.BLOCKED:
-            outcome.verdict, outcome.reason = Verdict.INCONCLUSIVE, reason
-    for variant in cell.variants.values():
-        variant.witnessed, variant.witness = None, ""
+def _doubt(facts: CellFacts) -> str:
+    """Why no miss in this cell can be believed, or nothing."""
+    if facts.failure:
+        return facts.failure
+    if facts.stray_report:
+        return f"the kernel reported a bug that no trial accounts for: {facts.stray_report}"
+    if not facts.readback:
+        return "no guest was booted"
+    if facts.readback.problem:
+        return facts.readback.problem
+    if not all(guest.checked and guest.ending is not Ending.UNCHECKED for guest in facts.guests):
+        return "the controls were not run"
+    return ""
 
 
-def settle_misses(cell: Cell) -> None:
-    """A cell with no hit is blocked only if all of its variants that apply are."""
-    if cell.verdict is not Verdict.BLOCKED:
-        return
-    variants = cell.variants.values()
-    if doubtful := [each.reason for each in variants if each.verdict is Verdict.INCONCLUSIVE]:
-        cell.verdict, cell.reason = Verdict.INCONCLUSIVE, doubtful[0]
-    elif all(each.verdict is Verdict.NOT_APPLICABLE for each in variants):
-        cell.verdict, cell.reason = Verdict.NOT_APPLICABLE, "; ".join(dict.fromkeys(each.reason for each in variants))
+def _missed_cleanly(variant: VariantFacts) -> bool:
+    return not variant.hits and not variant.obstacle and variant.trials >= max(variant.wanted, 1)
+
+
+def unwitnessed(facts: CellFacts) -> list[str]:
+    """The variants that only a witness keeps from being blocked."""
+    waiting = (name for name, variant in facts.variants.items() if _missed_cleanly(variant) and not variant.aimed)
+    return [] if _doubt(facts) else list(waiting)
+
+
+def answers(facts: CellFacts, protection: str) -> dict[str, Answer]:
+    """What a cell shows as a witness. Only with no IOMMU in the way does a lack of effect show a lack of target."""
+    if not facts.readback or facts.readback.problem:
+        return {}
+    found = {}
+    for name, variant in facts.variants.items():
+        if variant.hits:
+            found[name] = Answer(missed=variant.hits < variant.trials)
+        elif isinstance(variant.control, str):
+            found[name] = Answer(control=variant.control)
+        elif variant.control and variant.control.cannot_exist and protection == OFF:
+            found[name] = Answer(no_target=variant.control.reason)
+    return found
+
+
+def _judge_variant(variant: VariantFacts, doubt: str, witness: Witness | str, usual_trials: int) -> VariantOutcome:
+    def outcome(verdict: Verdict, reason: str, **more: object) -> VariantOutcome:
+        counts = variant.model_dump(include={"trials", "hits", "retries"})
+        return VariantOutcome.model_validate({"verdict": verdict, "reason": reason, **counts, **more})
+
+    match variant:
+        case VariantFacts(hits=hits) if hits:
+            return outcome(Verdict.EXPOSED, variant.detail)
+        case VariantFacts(trials=0, obstacle=Obstacle(cannot_exist=True, reason=reason)):
+            return outcome(Verdict.NOT_APPLICABLE, reason)
+        case VariantFacts(obstacle=Obstacle(lacks=piece, reason=reason)) if piece and not (variant.trials and doubt):
+            return outcome(Verdict.INCONCLUSIVE, reason, lacks=piece)
+    if doubt or not _missed_cleanly(variant):
+        unfinished = variant.obstacle.reason if variant.obstacle else "its trials did not all run"
+        return outcome(Verdict.INCONCLUSIVE, doubt or unfinished)
+    if variant.aimed:
+        shown = f"aim control in each trial: {variant.aimed}"
+    elif isinstance(witness, str):
+        return outcome(Verdict.INCONCLUSIVE, f"no witness: {witness}")
+    elif witness.answer.no_target:
+        return outcome(Verdict.NOT_APPLICABLE, witness.answer.no_target, no_target=True)
+    elif witness.answer.missed and variant.trials < usual_trials:
+        few = f"it hits only in some trials, so {variant.trials} are too few; it needs {usual_trials}"
+        return outcome(Verdict.INCONCLUSIVE, few)
+    else:
+        control, under = witness.answer.control, witness.protection
+        shown = f"aim control under {under}: {control}" if control else f"hit under {under}"
+        shown += f", booted with {witness.append}" if witness.append else ""
+    return outcome(Verdict.BLOCKED, variant.detail, witnessed=True, witness=shown)
+
+
+def _judge_cell(cell: Cell, facts: CellFacts, scenario: Scenario) -> tuple[Verdict, str]:
+    outcomes = cell.variants.values()
+    if cell.hits:
+        how = f"; mapping: {', '.join(facts.mappings)}" if facts.mappings and not scenario.rule else ""
+        reason = f"{facts.crash or scenario.effect} ({cell.hits} of {cell.trials} trials{how})"
+        problem = facts.readback.problem if facts.readback else ""
+        return Verdict.EXPOSED, f"{reason}; {problem}" if problem else reason
+    # What went wrong says more than what was lacking.
+    doubtful = sorted((each for each in outcomes if each.verdict is Verdict.INCONCLUSIVE), key=lambda e: bool(e.lacks))
+    if doubtful:
+        return Verdict.INCONCLUSIVE, doubtful[0].reason
+    if any(each.verdict is Verdict.BLOCKED for each in outcomes):
+        return Verdict.BLOCKED, f"no effect in {cell.trials} trials"
+    if outcomes and not facts.failure and not facts.stray_report:
+        return Verdict.NOT_APPLICABLE, "; ".join(dict.fromkeys(each.reason for each in outcomes))
+    return Verdict.INCONCLUSIVE, _doubt(facts)
+
+
+def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: Witnesses) -> Cell:
+    cell, doubt = blank(scenario, key, Verdict.INCONCLUSIVE, ""), _doubt(facts)
+    for name, variant in facts.variants.items():
+        witness = witnesses.get(name, "none was run")
+        cell.variants[name] = outcome = _judge_variant(variant, doubt, witness, scenario.trials_of(name))
+        cell.trials += outcome.trials
+        cell.hits += outcome.hits
+        cell.retries += outcome.retries
+    cell.verdict, cell.reason = _judge_cell(cell, facts, scenario)
+    cell.stray_report = facts.stray_report
+    if readback := facts.readback:
+        cell.mode, cell.in_force = readback.mode, not readback.problem
+    return cell

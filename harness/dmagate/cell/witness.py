@@ -1,114 +1,141 @@
-"""Witnesses: what a scenario shows under `off`, which is why its misses elsewhere mean something."""
+"""Witnesses: what a scenario does where nothing claims to stop it, which is why its misses elsewhere mean something."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from dmagate.builds import nic
-from dmagate.cell.plan import CellKey
+from dmagate.cell import verdicts
+from dmagate.cell.facts import Answer, CellFacts, Obstacle, Witness
+from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
 from dmagate.host import cache
 from dmagate.host.files import write_atomically
-from dmagate.machine.tables import DEVICES, NO_IOMMU, OFF
-from dmagate.results.model import Cell, VariantOutcome, Verdict
+from dmagate.machine.tables import DEVICES, NO_IOMMU, OFF, PROTECTIONS
 from dmagate.scenarios.definition import Scenario
-
-
-class Answer(BaseModel):
-    """What one variant showed. With neither a control nor a missing target, it hit."""
-
-    missed: bool = False  # in some of its trials
-    control: str = ""
-    no_target: str = ""
-
-    @property
-    def hit(self) -> bool:
-        return not (self.control or self.no_target)
-
 
 ANSWERS = TypeAdapter(dict[str, Answer])
 
 
 @dataclass(frozen=True)
 class Question:
-    """What do this scenario's variants do to this device under `off`, on this kernel with these arguments?"""
+    """What do the variants of this cell do, with these kernel arguments?"""
 
-    setup: Setup
-    scenario: Scenario
-    device: str
+    cell: CellKey
     append: str
+    hits_count: bool = True  # or else only an aim control does, which explains a miss under any protection
 
     @property
     def task(self) -> Task:
-        return Task(CellKey(self.scenario.name, OFF, self.device, NO_IOMMU), None, self.append)
-
-    @property
-    def key(self) -> str:
-        setup, stat = self.setup, self.setup.qemu.stat()
-        machine = (setup.kernel.sha256, setup.initramfs.parent.name, f"{stat.st_size} {stat.st_mtime}", setup.accel)
-        model = nic.SOURCE if DEVICES[self.device].standalone else DEVICES[self.device].model_dump_json()
-        return cache.key(*machine, model, cache.harness_key(), self.scenario.source_key, self.device, self.append)
+        return Task(self.cell, None, self.append)
 
 
-def unvouched(cell: Cell) -> dict[str, VariantOutcome]:
-    return {name: v for name, v in cell.variants.items() if v.verdict is Verdict.BLOCKED and not v.witnessed}
+def _unclaiming(key: CellKey, scenario: Scenario, setup: Setup) -> Iterator[CellKey]:
+    """The cell under the nearest protection that does not claim its weakness, which may be its own.
+
+    One that a user has defined, or that takes whatever mode it finds, may stop more than it claims. The next follows.
+    """
+    name: str | None = key.protection
+    while name and (protection := PROTECTIONS[name]).iommu:
+        weaker = CellKey(key.scenario, name, key.device, key.iommu)
+        if scenario.weakness not in protection.claims and not why_not(scenario, weaker, setup.kernel):
+            yield weaker
+            if not protection.defined_at and not protection.as_found:
+                return
+        name = protection.extends
+    yield CellKey(key.scenario, OFF, key.device, NO_IOMMU)
 
 
 class Witnesses:
     """A miss that nothing explains is not remembered, so one unlucky run cannot spoil later ones."""
 
-    def __init__(self) -> None:
-        self._answers: dict[str, dict[str, Answer]] = {}
+    def __init__(self, setup: Setup, scenarios: dict[str, Scenario], append: str) -> None:
+        self._setup, self._scenarios, self._append = setup, scenarios, append
+        self._questions: dict[CellKey, list[Question]] = {}
+        self._answers: dict[Task, dict[str, Answer]] = {}
+        self._seen: dict[Task, CellFacts] = {}  # in this run
 
-    @staticmethod
-    def _file(question: Question) -> Path:
-        return cache.root() / "witnesses" / question.key
+    def questions(self, key: CellKey) -> list[Question]:
+        """In the order of asking. The user's arguments may turn a defence on, so the last goes without them."""
+        if key not in self._questions:
+            scenario = self._scenarios[key.scenario]
+            cells, own = list(_unclaiming(key, scenario, self._setup)), scenario.witness_append
+            appends = list(dict.fromkeys((self._append, f"{self._append} {own}".strip(), own)))
+            self._questions[key] = [Question(cell, append) for cell in cells for append in appends]
+            if scenario.control and (off := CellKey(key.scenario, OFF, key.device, NO_IOMMU)) not in cells:
+                self._questions[key] += [Question(off, append, False) for append in appends if own in append]
+        return self._questions[key]
 
-    def answers(self, question: Question) -> dict[str, Answer]:
-        if (key := question.key) not in self._answers:
-            self._answers[key] = {}
+    @cached_property
+    def _machine(self) -> str:
+        setup, stat = self._setup, self._setup.qemu.stat()
+        qemu = f"{stat.st_size} {stat.st_mtime}"
+        return cache.key(setup.kernel.sha256, setup.initramfs.parent.name, qemu, cache.harness_key())
+
+    def _file(self, task: Task) -> Path:
+        key, device = task.key, DEVICES[task.key.device]
+        parts = nic.SOURCE if device.standalone else repr(device), repr(PROTECTIONS[key.protection]), key.id
+        name = cache.key(self._machine, *parts, self._scenarios[key.scenario].source_key, task.append)
+        return cache.root() / "witnesses" / name
+
+    def _known(self, task: Task) -> dict[str, Answer]:
+        if task not in self._answers:
+            self._answers[task] = {}
             with suppress(OSError, ValidationError):  # then it is asked again
-                self._answers[key] = ANSWERS.validate_json(self._file(question).read_bytes())
-        return self._answers[key]
+                self._answers[task] = ANSWERS.validate_json(self._file(task).read_bytes())
+        return self._answers[task]
 
-    def learn(self, question: Question, cell: Cell) -> None:
-        """`cell` has run under `off`, with no fewer trials than its scenario asks for."""
-        known, controls = self.answers(question), cell.evidence.get("controls", {})
-        new = {name: Answer(**found) for name, found in controls.items() if name not in known and "failed" not in found}
-        new |= {name: Answer(missed=v.hits < v.trials) for name, v in cell.variants.items() if v.hits}
+    def learn(self, task: Task, facts: CellFacts) -> None:
+        """From any cell that has run as a witness would."""
+        key = task.key
+        if task.repeat or self._scenarios[key.scenario].weakness in PROTECTIONS[key.protection].claims:
+            return
+        self._seen[task], known = facts, self._known(task)
+        new = {
+            name: each
+            for name, each in verdicts.answers(facts, key.protection).items()
+            if each.hit or name not in known
+        }
         if not new.items() <= known.items():
             known |= new
             with suppress(SetupError):  # with a read-only cache, it is run again next time
-                write_atomically(self._file(question), ANSWERS.dump_json(known))
+                write_atomically(self._file(task), ANSWERS.dump_json(known))
 
-    def vouch(self, cell: Cell, questions: Iterable[Question], *, finally_: bool = False) -> None:
-        """Give each blocked variant its witness. That it has no target is believed only `finally_`, if none has hit."""
-        for question in questions:
-            answers, scenario = self.answers(question), question.scenario
-            arguments = f", booted with {question.append}" * bool(question.append)
-            for name, outcome in unvouched(cell).items():
-                if not (answer := answers.get(name)):
-                    continue
-                if answer.no_target:
-                    if finally_:
-                        outcome.verdict, outcome.reason = Verdict.NOT_APPLICABLE, answer.no_target
-                        outcome.no_target = True
-                elif answer.missed and outcome.trials < (needed := scenario.trials_of(name)):
-                    outcome.verdict = Verdict.INCONCLUSIVE
-                    outcome.reason = f"it hits only in some trials, so {outcome.trials} are too few; it needs {needed}"
-                else:
-                    outcome.witnessed = True
-                    outcome.witness = f"hit under {OFF}" if answer.hit else f"aim control under {OFF}: {answer.control}"
-                    outcome.witness += arguments
-                    self.note(cell, question, [name])
+    def _open(self, key: CellKey, variant: str) -> list[Question]:
+        asked = self.questions(key)
+        return [each for each in asked if each.task not in self._seen and variant not in self._known(each.task)]
 
-    @staticmethod
-    def note(cell: Cell, question: Question, variants: Iterable[str]) -> None:
-        kernel = question.setup.kernel
-        seen = {"release": kernel.release, "sha256": kernel.sha256, "append": question.append, "variants": []}
-        witness = cell.evidence.setdefault("witness", seen)
-        witness["variants"] = sorted({*witness["variants"], *variants})
+    def _witness(self, key: CellKey, variant: str) -> Witness | None:
+        """That there is no target is believed only once nothing else is left to ask."""
+        found = [
+            Witness(answer=answer, protection=question.cell.protection, append=question.append)
+            for question in self.questions(key)
+            if (answer := self._known(question.task).get(variant)) and (question.hits_count or not answer.hit)
+        ]
+        best = min(found, key=lambda each: (bool(each.answer.no_target), not each.answer.hit), default=None)
+        return None if best and best.answer.no_target and self._open(key, variant) else best
+
+    def _why_none(self, key: CellKey, variant: str) -> str:
+        under = self.questions(key)[0]
+        if self._open(key, variant) or not (facts := self._seen.get(under.task)):
+            return "the run ended first"
+        seen = facts.variants[variant]
+        why = facts.failure or (facts.readback and facts.readback.problem) or f"no effect in {seen.trials} trials"
+        if seen.obstacle:
+            why = seen.obstacle.reason
+        elif isinstance(seen.control, Obstacle):
+            why = f"its aim control failed: {seen.control.reason}"
+        return f"{variant} did not hit {key.device} under {under.cell.protection} ({why})"
+
+    def of(self, key: CellKey, facts: CellFacts) -> verdicts.Witnesses:
+        return {name: self._witness(key, name) or self._why_none(key, name) for name in verdicts.unwitnessed(facts)}
+
+    def next_task(self, key: CellKey, facts: CellFacts) -> Task | None:
+        """The first that may yet give one of the cell's variants its witness."""
+        waiting = (name for name in verdicts.unwitnessed(facts) if not self._witness(key, name))
+        return next((question.task for name in waiting for question in self._open(key, name)), None)

@@ -8,7 +8,6 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 
 from dmagate.architectures import pages
 from dmagate.builds import qemu
-from dmagate.cell import guards
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.record import Record
@@ -17,7 +16,6 @@ from dmagate.host import cache
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Limits, Spec
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS, Device, Protection, defined
-from dmagate.results.model import Cell
 from dmagate.scenarios import catalogue
 
 T_co = TypeVar("T_co", covariant=True)
@@ -28,14 +26,13 @@ class Setup:
     qemu: Path
     kernel: Kernel
     initramfs: Path
-    accel: str = "tcg"
     limits: Limits = field(default_factory=Limits)
     seed: int = 0
     attacks: tuple[Path, ...] = ()
 
     def spec(self, protection: str, device: str, iommu: str, append: str = "") -> Spec:
         parts = PROTECTIONS[protection], DEVICES[device], IOMMUS[iommu]
-        return Spec(self.qemu, self.kernel, self.initramfs, *parts, append, self.accel, self.limits)
+        return Spec(self.qemu, self.kernel, self.initramfs, *parts, append, self.limits, self.seed)
 
     def pack(self) -> dict[str, bytes]:
         """The files that another host cannot make for itself."""
@@ -65,8 +62,7 @@ class Setup:
 class Workers:
     jobs: int = 1
     gateways: Sequence[str] = ()  # execnet's descriptions of workers on other hosts
-    inspect: Callable[[Cell, GuestCache], None] | None = None  # is called after each cell; rules other workers out
-    meanwhile: Callable[[], None] | None = None  # is called while the first guest boots, if this process runs the jobs
+    guests: GuestCache = field(default_factory=GuestCache)  # of this process, if it runs the jobs itself
 
 
 @dataclass
@@ -74,7 +70,6 @@ class Worker:
     """What lasts from one job to the next."""
 
     setup: Setup
-    inspect: Callable[[Cell, GuestCache], None] | None
     guests: GuestCache
 
     def __post_init__(self) -> None:
@@ -105,18 +100,15 @@ class Task:
 
     @property
     def boot(self) -> str:
-        return self.key.boot
+        return f"{self.key.boot}.{cache.key(self.append)}"
 
     def run(self, worker: Worker) -> object:
         key, setup = self.key, worker.setup
         spec = setup.spec(key.protection, key.device, key.iommu, self.append)
-        run = CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, setup.seed, self.repeat)
-        record = run.run(inspect=worker.inspect)
-        record.cell.guards = guards.concerning(record.cell.guards, key)
-        return record.to_wire()
+        return CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, self.repeat).run().to_wire()
 
-    def receive(self, sent: Any) -> Record:
-        return Record.from_wire(sent)
+    def receive(self, sent: Any) -> tuple["Task", Record]:
+        return self, Record.from_wire(sent)
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,20 @@ from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import linux, prebuilt, qemu
 from dmagate.builds.linux import Reference
 from dmagate.cell.guests import GuestCache
-from dmagate.cell.plan import NEEDED_OPTIONS
+from dmagate.cell.plan import STRING_MATCH_OPTIONS
 from dmagate.cli import common, defining, options
 from dmagate.errors import Inconclusive, NotApplicable, SetupError
 from dmagate.gate.rules import Exit
 from dmagate.host import cache, commands
-from dmagate.kernels.kernel import VITAL_OPTIONS, Kernel
+from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import DEVICES, FIREWALL_MODULES, IOMMUS, NO_IOMMU, PROTECTIONS, Part
 from dmagate.reports.wording import plain
-from dmagate.scenarios.definition import Need
 
 HEADERS = {"glib-2.0": "libglib2.0-dev", "zlib": "zlib1g-dev", "libelf": "libelf-dev"}
 NIC_HEADERS = {"json-c": "libjson-c-dev", "cmocka": "libcmocka-dev"}
+NEEDED_OPTIONS = ("KALLSYMS", "BUG", "MODULES", "INET", "NF_TABLES", *STRING_MATCH_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def _options(kernel: Kernel, devices: list[str]) -> Iterator[Check]:
     if kernel.options is None:
         yield Check("the kernel's config", "add it with --kernel to have each option checked", False)
         return
-    vital = {*VITAL_OPTIONS, *kernel.architecture.vital_options, "KALLSYMS", *NEEDED_OPTIONS[Need.NETWORK]}
     for name in linux.options_in(linux.CONFIGS / kernel.architecture.testable):
         if kernel.lacks([name]):
-            yield Check(f"CONFIG_{name}", f"scripts/config --enable {name}", name in vital)
+            # Without a driver, IPv6 or a second CPU, there is only less to test.
+            yield Check(f"CONFIG_{name}", f"scripts/config --enable {name}", name in NEEDED_OPTIONS)
     needs = {part.name: (part.options, part.modules) for part in _parts(devices, kernel.architecture)}
     for what, (symbols, modules) in (needs | {"the firewall": (("NF_TABLES", "IPV6"), FIREWALL_MODULES)}).items():
         if any(kernel.options.get(name) == "m" for name in symbols) and not kernel.module_files(modules):
@@ -94,7 +94,9 @@ def _options(kernel: Kernel, devices: list[str]) -> Iterator[Check]:
 def _guest(spec: Spec) -> Check:
     what, guests = f"a guest with {spec.device.name} under {spec.protection.name}", GuestCache()
     try:
-        guests.protected_guest(spec).check()
+        (guest := guests.protected_guest(spec)).check()
+        if reports := guest.machine.console.reports:
+            return Check(f"{what}: the kernel reported a bug: {reports[0]}", "mend that first, as it may hide others")
         return Check(what)
     except (Inconclusive, NotApplicable) as error:
         guests.look()
@@ -121,8 +123,6 @@ def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str],
             yield Check(f"{each.name}: {reason}", "extend another protection", False)
             continue
         yield _guest(setup.spec(each.name, usual, iommu if each.iommu else NO_IOMMU))
-    why_not = probe.why_no_kvm(spec)
-    yield Check(f"KVM: {why_not}", "none is needed, as TCG does everything", False) if why_not else Check("KVM")
 
 
 def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference) -> Iterator[Check]:
@@ -143,7 +143,7 @@ def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str],
         yield from _options(kernel, devices)
         if not kernel.canary:
             cause, _, fix = kernel.why_no_canary.rpartition("; ")
-            yield Check(f"the canary module: {cause}", fix, False)
+            yield Check(f"the canary module: {cause}", fix)
     try:
         with cache.building_nothing("qemu", "linux", "sources"):
             yield from _guests(parts, own_qemu, devices, ours)
@@ -160,7 +160,7 @@ def doctor(
     ] = None,
     defines: options.DefineOption = None,
 ) -> None:
-    """Check the host and a kernel. Exits 3 if a run could not work."""
+    """Check the host and a kernel. Exits 3 if a run could not judge all that applies."""
     defining.load(defines)
     named = options.chosen("device", devices, DEVICES) or [name for name in DEVICES if DEVICES[name].defined_at]
     healthy = True

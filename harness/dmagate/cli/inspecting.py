@@ -6,7 +6,6 @@ import socket
 import tempfile
 import termios
 import tty
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from dmagate.cell.guests import GuestCache
@@ -16,7 +15,7 @@ from dmagate.host import progress, streams
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.vm import Machine
 from dmagate.reports.wording import describe
-from dmagate.results.model import Cell, Results
+from dmagate.results.model import Cell, Results, Verdict
 
 END_OF_INPUT = b"\nexit\n"
 
@@ -51,44 +50,61 @@ def attach_shell(machine: Machine) -> None:
                 return
 
 
-def serve_gdb(machine: Machine) -> None:
-    """Pass one gdb session through to the harness's own connection."""
+def serve_gdb(machine: Machine, patience: float | None) -> bool:
+    """Pass one gdb session through to the harness's own connection. Returns whether one came in time."""
     with tempfile.TemporaryDirectory(prefix="dmagate-") as folder, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{folder}/gdb")
         server.listen()
         symbols = f" {vmlinux}" if (vmlinux := machine.spec.kernel.vmlinux) else ""
         progress.console.print(f"The guest waits for: gdb{symbols} -ex 'target remote {folder}/gdb'")
+        if not select.select([server], [], [], patience)[0]:
+            return False
         stub = machine.debugger.socket
         with server.accept()[0] as client, suppress(ConnectionError):
             while True:
                 source = select.select([client, stub], [], [])[0][0]
                 if not (data := source.recv(1 << 16)):
-                    return
+                    break
                 (stub if source is client else client).sendall(data)
+        return True
 
 
-def inspector(run: Results, *, gdb: bool) -> Callable[[Cell, GuestCache], None]:
-    def inspect(cell: Cell, guests: GuestCache) -> None:
-        [finding] = judge(run.model_copy(update={"cells": [cell], "plan": None})).findings
-        if finding.status not in BAD:
+class Inspector:
+    """With no terminal there may be nobody to start gdb. It is then awaited for `patience` seconds, and only once."""
+
+    def __init__(self, run: Results, *, gdb: bool, patience: float) -> None:
+        self._run, self._gdb, self._patience = run, gdb, None if os.isatty(0) else patience
+        self._attended = True
+
+    def _hand_over(self, machine: Machine) -> None:
+        running = machine.monitor.command("query-status")["running"]
+        if self._gdb:
+            if running:
+                machine.debugger.interrupt()
+            self._attended = serve_gdb(machine, self._patience)
+            if not self._attended:
+                progress.console.print(f"No gdb came within {self._patience:g} s, so the run goes on without it.")
+        elif running:
+            progress.console.print("This is its guest. Exit the shell to go on.")
+            attach_shell(machine)
+        else:
+            progress.console.print("Its guest stands at a stop point, where only --gdb can look at it.")
+
+    def __call__(self, cell: Cell, guests: GuestCache) -> None:
+        ran = {name: variant for name, variant in cell.variants.items() if not variant.lacks}
+        nothing_to_see = (
+            not cell.stray_report
+            and len(ran) < len(cell.variants)
+            and not any(each.verdict in (Verdict.EXPOSED, Verdict.INCONCLUSIVE) for each in ran.values())
+        )
+        [finding] = judge(self._run.model_copy(update={"cells": [cell], "plan": None})).findings
+        if finding.status not in BAD or nothing_to_see or not self._attended:
             return
         with progress.paused():
             progress.console.print("\n    ".join(describe(finding)))
-            machine = guests.machine
-            if not machine or machine.process.poll() is not None:
+            if not (machine := guests.machine) or machine.process.poll() is not None:
                 progress.console.print("Its guest is gone. The console is in the cell's folder.")
                 return
             with suppress(Inconclusive):
-                running = machine.monitor.command("query-status")["running"]
-                if gdb:
-                    if running:
-                        machine.debugger.interrupt()
-                    serve_gdb(machine)
-                elif running:
-                    progress.console.print("This is its guest. Exit the shell to go on.")
-                    attach_shell(machine)
-                else:
-                    progress.console.print("Its guest stands at a stop point, where only --gdb can look at it.")
+                self._hand_over(machine)
         guests.discard()
-
-    return inspect

@@ -1,7 +1,6 @@
 """`run`."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,12 +13,14 @@ from dmagate.architectures import Architecture
 from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
 from dmagate.cell.dispatch import gateway
+from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.run import Run
-from dmagate.cell.work import Setup, Workers
+from dmagate.cell.work import Workers
 from dmagate.cli import cmdline, common, defining, options, outputs
 from dmagate.cli.ending import explain, failure_stands
-from dmagate.cli.inspecting import inspector
+from dmagate.cli.inspecting import Inspector
+from dmagate.cli.repeating import Repeater
 from dmagate.cli.selection import Selection
 from dmagate.errors import UsageError
 from dmagate.gate import terms, waivers
@@ -96,10 +97,9 @@ def run(
     repeat: Annotated[
         int | None, Option(metavar="TRIALS", min=1, max=100_000, help="For each variant. Default: the scenario's.")
     ] = None,
-    seed: Annotated[int, Option(help="Seeds the canaries.")] = 0,
+    seed: Annotated[int, Option(help="Decides every secret and nonce.")] = 0,
     bisect: Annotated[bool, Option("--bisect", help="Exit as `git bisect run` expects.")] = False,
     own_qemu: options.QemuOption = None,
-    accel: Annotated[probe.Accel, Option(help="auto takes KVM if a boot proves it.")] = probe.Accel.TCG,
     timeout: Annotated[
         float,
         Option(metavar="SECONDS", min=1, max=86400, help="For one step in the guest. A boot gets four times that."),
@@ -143,14 +143,13 @@ def run(
     if changed:
         keys = _concerned(keys, scenarios, [*changed, *context.args])
     cmdline.check({key.boot: setup.spec(key.protection, key.device, key.iommu, append) for key in keys}.values())
-    setup = replace(setup, accel=probe.choose_accel(accel, setup.spec("off", "virtio-net", "none")))
 
     asked = {"shards": shards, "repeat": repeat, "append": append, "named": selection.named}
     found = Results(
         format=1,
         complete=False,
         seed=seed,
-        accel=setup.accel,
+        accel="tcg",
         qemu=probe.qemu_version(setup.qemu),
         sources={
             name: prebuilt.source_of(file) or str(origin.find(name))
@@ -166,30 +165,22 @@ def run(
     found.terms = terms.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
     gate.bind(found, list(scenarios))
 
-    given: list[tuple[str, object]] = [
-        *(("--kernel", part) for part in kernel or ()),
-        *(("--attacks", each) for each in attacks or ()),
-        *(("--define", each) for each in defines or ()),
-    ]
-    given += [("--qemu", own_qemu), ("--append", append), ("--repeat", repeat), ("--seed", seed)]
-    given += [("--accel", setup.accel != "tcg" and setup.accel), ("--reference", references and ours)]
-
-    def command_for(key: CellKey) -> str:
-        cell = ["-p", key.protection, "-d", key.device, "--iommu", key.iommu, "-k", key.id]
-        cell += ["--out", str(out / "repeat")]
-        return shlex.join(["dmagate", "run", *(str(word) for pair in given if pair[1] for word in pair), *cell])
-
-    def reference() -> Setup:
-        built = common.prepare(None, setup.qemu, selection.devices, brought, ours)
-        return replace(setup, kernel=built.kernel, initramfs=built.initramfs)
-
-    inspect = inspector(found, gdb=gdb) if keep or gdb else None
+    paths = {"--kernel": kernel, "--attacks": attacks, "--define": defines, "--waivers": waiver_files}
+    values: dict[str, object] = {
+        "--append": append,
+        "--repeat": repeat,
+        "--seed": seed,
+        "--reference": references and ours,
+    }
+    values["--timeout"] = timeout != Limits().step and timeout
+    repeater = Repeater(paths | {"--qemu": [own_qemu] if own_qemu else None}, values, out, baseline, found)
+    inspect = Inspector(found, gdb=gdb, patience=timeout) if keep or gdb else None
     gateways = [gateway(each) for each in hosts or ()]
-    workers = Workers(commands.cores() if jobs is None else jobs, gateways, inspect, html.load_templates)
+    workers = Workers(commands.cores() if jobs is None else jobs, gateways, GuestCache(html.load_templates))
     by_id = {key.id: key for key in keys}
     with failure_stands(lambda: judge(found).exit):
         try:
-            run = Run(setup, reference, scenarios, found, workers, out, command_for)
+            run = Run(setup, scenarios, found, workers, out, repeater.command, inspect)
             run.run([by_id[name] for name in found.planned])
         except BaseException as error:  # the cells that have ended are still judged
             explain(error)

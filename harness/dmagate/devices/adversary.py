@@ -9,7 +9,7 @@ from typing import Any
 
 from dmagate.devices.observer import Observer, Route
 from dmagate.devices.span import Span
-from dmagate.errors import Inconclusive
+from dmagate.errors import Inconclusive, Missing
 from dmagate.machine.spec import SLOTS
 from dmagate.machine.vm import Machine
 
@@ -40,6 +40,8 @@ class Journal:
     tracing: bool = False  # whether `hit` is kept
     hit: tuple[int, list[dict[str, Any]]] | None = None  # an address that the device reached, and the loans there
     declined: str = ""  # why the device did not make an attempt that it was asked for
+    parts_done: int = 0  # of a trial that has several, by this try and the ones before it
+    lacked: Missing | None = None  # the trial did without this, so only a hit counts
 
     def next_packet(self) -> None:
         """A trial that tries several packets shows only the last, which is the one that was hit if any was."""

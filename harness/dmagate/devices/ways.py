@@ -109,6 +109,10 @@ class Reach:
             )
         return found
 
+    def mapped_pages(self) -> int:
+        """How many the IOMMU's tables hold for the device."""
+        return sum(way.length for way in self._ask().ways if way.live) // page_size()
+
     def holding(self, byte: int, least: int, within: Span | None = None, *, only: Span | None = None) -> list[Way]:
         """The runs of at least `least` such bytes in the reach, or else `within` some physical memory.
 

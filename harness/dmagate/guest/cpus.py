@@ -2,6 +2,7 @@
 
 import struct
 
+from dmagate.errors import Missing, NotApplicable, Piece
 from dmagate.guest.session import Session
 from dmagate.machine.agent import Call, Sys
 
@@ -19,7 +20,7 @@ def sleeping(seconds: float) -> Call:
 
 class Cpus:
     def __init__(self, session: Session) -> None:
-        self._agent = session.agent
+        self._agent, self._kernel = session.agent, session.machine.spec.kernel
         self.count = 1
 
     def use_both(self) -> None:
@@ -28,6 +29,13 @@ class Cpus:
             self._agent.run(on_cpu(0))
             self._agent.write_file(SECOND, "1")
             self.count = 2
+
+    def why_one(self) -> Missing | NotApplicable:
+        """What to raise if two are needed, and `count` is 1."""
+        if self._kernel.lacks(["SMP"]):
+            return NotApplicable("the kernel lacks CONFIG_SMP, so it never has a second CPU")
+        fix = "build it with CONFIG_SMP and CONFIG_HOTPLUG_CPU, and boot it without nosmp or nr_cpus=1"
+        return Missing(Piece.SECOND_CPU, f"the kernel cannot bring a second CPU online; {fix}")
 
     def use_one(self) -> None:
         if self.count == 2:

@@ -10,6 +10,7 @@ from typing import ClassVar
 from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span
+from dmagate.devices.ways import Reach
 from dmagate.guest.loading import bound_driver
 from dmagate.guest.session import Session
 from dmagate.machine.agent import Call, Sys
@@ -18,6 +19,7 @@ from dmagate.machine.spec import Slot
 from dmagate.machine.tables import Device
 
 FILE_OFFSET = 1 << 20  # where files hold their canary; on a disk, clear of the direct I/O
+FREEING = ("__free_pages", "free_pages", "dma_free_contiguous", "vunmap")
 
 
 class Driver(ABC):
@@ -34,12 +36,8 @@ class Driver(ABC):
         self.session, self.slot, self.table, self.device = session, slot, table, device
         self.before_unbind: list[Callable[[], None]] = []
         self.sysfs = slot.sysfs
+        self.left_mapped = False  # whether anything was ever in reach while no driver was bound
         self._folder = bound_driver(session, slot, table)
-
-    @property
-    def rig(self) -> Session:
-        """Another name for `session`, which released scenarios use."""
-        return self.session
 
     @abstractmethod
     def start(self) -> None:
@@ -123,7 +121,19 @@ class Driver(ABC):
     def unbind(self) -> None:
         self.session.agent.run(*self.unbinding())
 
+    @contextmanager
+    def ring_freed(self) -> Iterator[Span]:
+        """Unbind the driver, and stop when it has unmapped a ring and is about to free it. It is then bound again."""
+        stops, calls = self.session.stops, self.unbinding()
+        with sleeps_skipped(self.session.machine), stops.at(["dma_free_attrs"], by=calls, then=FREEING) as stop:
+            ring = self.device.locate(Span(stop.arguments[3], min(stop.arguments[1], page_size())))
+            self.device.touch(ring, write=False)
+            stops.advance(FREEING)
+            yield ring
+        self.bind()
+
     def bind(self) -> None:
+        self.left_mapped |= bool(Reach(self.session.machine, self.device).mapped_pages())
         with sleeps_skipped(self.session.machine):
             self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
             self.start()

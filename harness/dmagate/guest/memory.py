@@ -10,8 +10,8 @@ from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import FILE_OFFSET, Driver
 from dmagate.guest.effect import Effect
-from dmagate.guest.module import UNBINDING_POINTS, CanaryModule, Command, Object
-from dmagate.guest.session import CANARY_SIZE, Session, fill, find
+from dmagate.guest.module import UNBINDING_POINTS, UNBOUND_POINTS, CanaryModule, Command, Object
+from dmagate.guest.session import CANARY_SIZE, fill, find
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.clock import sleeps_skipped
@@ -24,11 +24,6 @@ class Memory(ABC):
 
     def __init__(self, driver: Driver, length: int) -> None:
         self.driver, self.session, self.length = driver, driver.session, length
-
-    @property
-    def rig(self) -> Session:
-        """Another name for `session`, which released scenarios use."""
-        return self.session
 
     @abstractmethod
     def _filling(self, canary: bytes) -> list[Call]: ...
@@ -173,9 +168,9 @@ class KernelMemory(Reusable):
         """As `reused`, for the last buffer that a driver unmaps as it is unbound."""
         span = self._map(write)
         self._module.run(Command.UNMAP_AT_UNBIND, self._which, pattern=canary)
-        calls, machine = [*self.driver.unbinding(), MARKER], self.session.machine
-        with sleeps_skipped(machine), self.session.stops.at(UNBINDING_POINTS, by=calls, then=MARKER_POINTS):
+        calls, machine = self.driver.unbinding(), self.session.machine
+        with sleeps_skipped(machine), self.session.stops.at(UNBINDING_POINTS, by=calls, then=UNBOUND_POINTS):
             self.driver.device.touch(span, write=write)
-            self.session.stops.advance(MARKER_POINTS)
+            self.session.stops.advance(UNBOUND_POINTS)
             yield span
         self.driver.bind()

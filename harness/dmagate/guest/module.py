@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from dmagate.builds.canary import MODULE
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive, Missing, Piece
 from dmagate.guest.session import Session
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.spec import DUT
 
 REQUEST = struct.Struct("<2I16s3Q")
-UNBINDING_POINTS = ("canary_unbinding",)
+UNBINDING_POINTS, UNBOUND_POINTS = ("canary_unbinding",), ("canary_unbound",)
 
 
 class Command(IntEnum):
@@ -54,12 +54,13 @@ class CanaryModule:
     def __init__(self, session: Session) -> None:
         self._agent = agent = session.agent
         if not session.machine.spec.kernel.canary:
-            raise NotApplicable(f"needs the canary module: {session.machine.spec.kernel.why_no_canary}")
+            raise Missing(Piece.MODULE, f"needs the canary module: {session.machine.spec.kernel.why_no_canary}")
         file = agent.call(Sys.OPEN, f"/modules/{MODULE}", os.O_RDONLY)
         error = -agent.call(Sys.FINIT_MODULE, file, f"device={DUT.pci_address}", 0, may_fail=True)
         agent.call(Sys.CLOSE, file)
         if error in (errno.EKEYREJECTED, errno.ENOKEY, errno.EPERM):
-            raise NotApplicable("needs the canary module: the kernel is locked down, or takes only signed modules")
+            cause = "the kernel is locked down, or takes only signed modules; boot it without that"
+            raise Missing(Piece.MODULE, f"needs the canary module: {cause}")
         if error:
             raise Inconclusive(f"the canary module did not load: {os.strerror(error)}")
         self._fd = agent.call(Sys.OPEN, "/dev/dmagate-canary", os.O_RDWR)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span
-from dmagate.errors import Inconclusive, Mistimed, NotApplicable
+from dmagate.errors import Inconclusive, Missing, Mistimed, NotApplicable
 from dmagate.guest.effect import Effect
 from dmagate.guest.module import CanaryModule, Command
 from dmagate.guest.nvme import NvmeDisk
@@ -55,7 +55,7 @@ class Pool(ABC):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error is None or isinstance(error, Mistimed | NotApplicable):
+        if error is None or isinstance(error, Mistimed | Missing | NotApplicable):
             self.renew()
 
 

@@ -4,10 +4,12 @@ import mmap
 import os
 import socket
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from fcntl import F_SETPIPE_SZ
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count
 from random import Random
 
 from dmagate.architectures import pages
@@ -66,6 +68,18 @@ class Session:
         self.observer = Observer(machine.monitor)
         self.stops = Stops(machine)
         self.random = Random()
+        self.reseed("boot")
+
+    def reseed(self, purpose: str) -> None:
+        """From here on, --seed and `purpose` alone decide each secret and nonce."""
+        self.random.seed(f"{self.machine.spec.seed} {purpose}")
+        self._counters = defaultdict[str, Iterator[int]](partial(count, self.random.getrandbits(32)))
+        for wire in self.machine.wires.values():  # an earlier packet's nonce may now come again
+            wire.discard()
+
+    def next_number(self, kind: str) -> int:
+        """For secrets and nonces that take turns, so that none is like a recent one of its kind."""
+        return next(self._counters[kind])
 
     def canary(self) -> bytes:
         """Bytes that are nowhere in the guest yet. They have no meaning to a CPU or a device."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dmagate.errors import Mistimed, NotApplicable
+from dmagate.errors import Missing, Mistimed, NotApplicable
 from dmagate.machine.vm import Machine
 
 MOST_SKIPPED = 10**9  # nanoseconds at a time, so that a driver that waits for a long timeout still counts as hung
@@ -18,7 +18,7 @@ def sleeps_skipped(machine: Machine) -> Iterator[None]:
     machine.monitor.command("clock-skip", nanoseconds=MOST_SKIPPED)
     try:
         yield
-    except (Mistimed, NotApplicable):  # after any other error the guest is discarded
+    except (Mistimed, Missing, NotApplicable):  # after any other error the guest is discarded
         machine.monitor.command("clock-skip", nanoseconds=0)
         raise
     machine.monitor.command("clock-skip", nanoseconds=0)

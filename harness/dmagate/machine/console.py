@@ -2,8 +2,10 @@
 
 import re
 import socket
+from contextlib import suppress
 
 from dmagate.architectures import X86_64, Architecture
+from dmagate.errors import GuestLost
 from dmagate.machine.channels import Channel, Switchboard
 
 MAX_LOG = 256 << 10
@@ -89,6 +91,11 @@ class Console(Channel):
         if (excess := len(self.buffer) - MAX_LOG) > 0:
             del self.buffer[MAX_LOG // 2 : MAX_LOG // 2 + excess]
             self._dropped += excess
+
+    def await_traces(self) -> None:
+        """A report ends with a line of its own, or with the guest."""
+        with suppress(GuestLost):
+            self.board.wait(self, lambda: not self._unfinished or None, 1)
 
     def text(self) -> str:
         cut = f"\n[dmagate: {self._dropped} bytes left out]\n".encode() if self._dropped else b""

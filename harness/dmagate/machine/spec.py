@@ -61,8 +61,8 @@ class Spec:
     device: Device
     iommu: Iommu
     append: str = ""
-    accel: str = "tcg"
     limits: Limits = field(default_factory=Limits)
+    seed: int = 0  # decides every secret and nonce
     spares: bool = False  # a second CPU, which starts offline, and the spare device
     traced: bool = False  # the observer remembers which calls made each loan
     looped: bool = False  # the two NICs are wired to each other, and not to the harness
@@ -122,7 +122,7 @@ class Spec:
             command += ["-L", str(self.qemu.parent)]
         command += [*self.architecture.machine, "-m", "512"]
         # Two CPUs take turns on one thread, so that a guest needs only one of the host's cores.
-        command += ["-accel", self.accel + ",thread=single" * (self.spares and self.accel == "tcg")]
+        command += ["-accel", "tcg,thread=single" if self.spares or self.plugin else "tcg"]
         command += ["-smp", "2"] * self.spares
         command += ["-kernel", files["kernel"], "-initrd", files["initramfs"], "-append", self.kernel_arguments]
         for name in ("console", "agent", "monitor", "debugger"):

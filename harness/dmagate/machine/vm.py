@@ -104,8 +104,7 @@ class Machine:
                 raise kind(f"the kernel panicked while it booted: {panic[1]}") from error
             if said or self.process.failure():
                 raise
-            # A KVM that opens may still run nothing, so there the silence says nothing of the kernel.
-            hint = f"; is CONFIG_{architecture.vital_options[0]} set?" * (self.spec.accel != "kvm")
+            hint = f"; is CONFIG_{architecture.vital_options[0]} set?"
             raise GuestLost(f"{error} with nothing on the console{hint}") from error
 
     def _read_out(self) -> None:

@@ -37,7 +37,7 @@ class Outcome(Model):
 
 class VariantOutcome(Outcome):
     witnessed: bool | None = Field(default=None, description="If blocked: whether its aim was shown to be right.")
-    witness: str = Field(default="", description="What showed that: a hit under a weaker protection, or an aim control.")
+    witness: str = Field(default="", description="What showed that: a hit elsewhere, or an aim control.")
     no_target: bool = Field(default=False, description="If n/a: the kernel keeps nothing where the fault aims.")
     lacks: str = Field(default="", description="If inconclusive only for want of a piece of the set-up: that piece.")
 

@@ -9,6 +9,7 @@ from random import Random
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
+from dmagate.errors import Missing
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
@@ -42,6 +43,8 @@ class Bulk:
 
     def _each_cpu(self) -> Iterator[None]:
         """The agent and the interrupts take turns, so that some buffers are mapped on one and unmapped on the other."""
+        if self._cpus.count == 1 and isinstance(lacked := self._cpus.why_one(), Missing):
+            self.driver.device.journal.lacked = lacked
         for cpu in reversed(range(self._cpus.count)):
             self._cpus.interrupt(cpu, self.driver.sysfs)
             self._agent.run(on_cpu(self._cpus.count - 1 - cpu))
@@ -95,12 +98,14 @@ class NicBulk(Bulk):
 
     def _stream(self) -> None:
         """A connection that is reset with its data unacknowledged. A NIC that can, cuts this into segments itself."""
-        reader = self._net.reader(Reader, Flow("tcp"))
+        reader = self._net.reader(Reader, Flow("tcp"), filtered=False)
         self._agent.call(Sys.WRITE, reader.fd, self._arena.address, PIECE)
         self._net.close()
 
     def traffic(self) -> int:
-        self._net.listener(Flow())  # nobody reads, so the socket first holds packets and then drops them
+        self._net.listener(
+            Flow(), filtered=False
+        )  # nobody reads, so the socket first holds packets and then drops them
         paths = [self.driver.path(family) for family in self.driver.families]
         shapes = [paths[0].udp(0, (9, ALLOWED), bytes(size)) for size in RECEIVED]
         shapes += [paths[-1].udp(0, (9, ALLOWED), bytes(size)) for size in RECEIVED[:-1:2]]
@@ -111,7 +116,7 @@ class NicBulk(Bulk):
     @contextmanager
     def with_new_buffers(self, secret: bytes) -> Iterator[None]:
         """The driver takes more memory than it had, just after a secret was left in what is free."""
-        self._net.listener(Flow())
+        self._net.listener(Flow(), filtered=False)
         self.driver.session.leave_secrets(secret)
         with self._net.buffers_replaced(max(NEW_BUFFERS, self.driver.ring_size() * 3 // 2)):
             self._send(1)
@@ -119,7 +124,7 @@ class NicBulk(Bulk):
 
     def errors(self) -> int:
         """Frames that the device, the driver or the stack has to drop."""
-        self._net.listener(Flow())
+        self._net.listener(Flow(), filtered=False)
         path = self.driver.path(4)
         good = path.udp(0, (9, ALLOWED), bytes(400))
         shapes = [good[:length] for length in (14, 20, 59, 300)]

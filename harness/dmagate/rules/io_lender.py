@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
-from dmagate.devices.ways import Reach, Way
+from dmagate.devices.ways import Reach
 from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import Disk
@@ -33,7 +33,6 @@ class IoLender(Lender):
             self._make_contiguous()
         self.session.agent.run(self._filling(self.arena, DATA), *driver.preparing(self.arena))
         self._limit = driver.offset_limit()
-        self.left_mapped = set[Way]()  # by earlier drivers
 
     def first_page(self) -> Span:
         """Where the arena's first page, which is never lent, lies now. The kernel may move it, into a huge page."""

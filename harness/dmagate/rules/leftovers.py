@@ -1,14 +1,10 @@
 """Looks for finished I/O in the reach of a device that has gone idle."""
 
 from dmagate.architectures.pages import page_size
-from dmagate.devices.ways import Way, pages_of
+from dmagate.devices.ways import pages_of
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
-from dmagate.rules.waiting import await_flush, await_queued_unmaps
-
-
-def _mapped(lender: IoLender) -> set[Way]:
-    return {page for page in pages_of(lender.reach.now().ways) if page.live}
+from dmagate.rules.waiting import await_flush
 
 
 def while_idle(lender: IoLender, *, unbound: bool = False) -> str:
@@ -17,8 +13,7 @@ def while_idle(lender: IoLender, *, unbound: bool = False) -> str:
     never_flushed, _ = await_flush(reach, session, reach.now().stale)
     secret = Planted(lender, lender.arena, page_size())
     with session.secrets_in_use(secret.pattern), session.stopped():
-        mapped = _mapped(lender) - lender.left_mapped if unbound else set()
-        lender.left_mapped |= mapped
+        mapped = [page for page in pages_of(reach.now().ways) if page.live] if unbound else []
         return (
             reach.prove(secret.ways(), "a page that the kernel has since given to someone else")
             or reach.prove(never_flushed, "a page that was unmapped and never invalidated")
@@ -37,8 +32,5 @@ def once_unbound(lender: IoLender) -> str:
 
 
 def start_afresh(lender: IoLender) -> None:
-    """Note what other scenarios have left mapped, so that a cell answers only for its own I/O."""
-    lender.driver.unbind()
-    await_queued_unmaps(lender.session)
-    lender.left_mapped = _mapped(lender)
-    lender.driver.bind()
+    """Bind the driver anew. What it leaves mapped counts when the reach is next searched."""
+    lender.driver.reset()

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, zip_longest
+from itertools import zip_longest
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import Span
 from dmagate.devices.ways import LIVE, READ, WRITE, Listing, Reach, Way, pages_of
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import Cpus
 from dmagate.guest.effect import Effect
 from dmagate.guest.session import Session
@@ -23,8 +23,8 @@ from dmagate.rules.waiting import await_queued_unmaps
 # none of these is one of the kernel's poisons. The values take turns, so that an old copy is not taken for a new leak.
 RUN = 16
 DATA, SCRIBBLE, BOUNCED = b"DS\x80"
-_AROUND, _OLD, _LATER = cycle(range(0xD0, 0xF8)), cycle(range(0x81, 0x90)), cycle(range(0x90, 0xA0))
-PLANTED = cycle((*range(0xB0, 0xBB), *range(0xBC, 0xCC)))
+_AROUND, _OLD, _LATER = range(0xD0, 0xF8), range(0x81, 0x90), range(0x90, 0xA0)
+PLANTED = (*range(0xB0, 0xBB), *range(0xBC, 0xCC))
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,6 @@ class Secrets:
     around: int  # beside the loans
     old: int  # in a loan that the device is only to write, and in free memory before an allocation
     later: int  # in the loans' pages, once they have ended
-
-    @staticmethod
-    def fresh() -> "Secrets":
-        return Secrets(next(_AROUND), next(_OLD), next(_LATER))
 
 
 @dataclass
@@ -147,7 +143,7 @@ class Lender(ABC):
     @contextmanager
     def on_cpus(self, mapping: int, unmapping: int) -> Iterator[None]:
         if max(mapping, unmapping) >= self.cpus.count:
-            raise NotApplicable("the kernel cannot bring a second CPU online (CONFIG_SMP)")
+            raise self.cpus.why_one()
         self._on = mapping, unmapping
         try:
             yield
@@ -183,6 +179,8 @@ class Lender(ABC):
     @contextmanager
     def lending(self, loans: Sequence[Loan], *, reuse: bool = False) -> Iterator[Lent]:
         """Stop the guest while the loans last. With `reuse`, their pages get a secret the moment that they end."""
-        with self._lend(loans, Secrets.fresh(), reuse) as lent:
+        turn = self.session.next_number("loans")
+        secrets = Secrets(*(values[turn % len(values)] for values in (_AROUND, _OLD, _LATER)))
+        with self._lend(loans, secrets, reuse) as lent:
             self._aimed = self._aimed or self._can_get_at_data(lent)
             yield lent

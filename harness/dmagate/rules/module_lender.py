@@ -10,7 +10,7 @@ from functools import cached_property
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import Span
 from dmagate.devices.ways import Reach, Way
-from dmagate.errors import NotApplicable
+from dmagate.errors import Missing, Piece
 from dmagate.guest.cpus import Cpus, on_cpu, sleeping
 from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER, MARKER_POINTS
@@ -61,7 +61,8 @@ class ModuleLender(Lender):
         super().__init__(session, reach, cpus)
         self.module, self.to_spare = module, reach.device.id == SPARE.id
         if self.to_spare and session.agent.read_file(f"{SPARE_DRIVER}/{SPARE.pci_address}/vendor") is None:
-            raise NotApplicable("the kernel did not find the device behind the switch")
+            fix = f"let no other driver take {SPARE.pci_address} (PCI id 1b36:0005), and hide no bridge from the kernel"
+            raise Missing(Piece.SPARE, f"the canary module did not get the spare device behind the switch; {fix}")
 
     @contextmanager
     def _lend(self, loans: Sequence[Loan], secrets: Secrets, reuse: bool) -> Iterator[Lent]:

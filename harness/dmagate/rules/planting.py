@@ -11,7 +11,8 @@ class Planted:
     """Fills `memory` of the agent's with a new secret. The caller leaves `pattern` in free memory too."""
 
     def __init__(self, lender: IoLender, memory: Span, least: int) -> None:
-        self._reach, self._least, self._byte = lender.reach, least, next(PLANTED)
+        self._reach, self._least = lender.reach, least
+        self._byte = PLANTED[lender.session.next_number("planted") % len(PLANTED)]
         self.pattern = bytes([self._byte])
         self._within = lender.first_page() if lender.reach.now().bypassed else None
         self._known = set[Way]() if self._within else set(self._search())

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from dmagate.guest.effect import Effect
-from dmagate.host import paths
 from dmagate.machine.tables import Weakness
 
 DEFAULT_TRIALS = 10
@@ -77,6 +76,7 @@ class Scenario:
     rule: bool = False
     programs: Sequence[str] = ()
     target: str = ""
+    fresh: bool = False
     # These come from the scenario's file.
     name: str = ""
     summary: str = ""
@@ -93,11 +93,6 @@ class Scenario:
 
     def trials_of(self, variant: str) -> int:
         return next(each.trials for each in self.variants if each.name == variant) or self.trials
-
-    @property
-    def shows_its_aim(self) -> bool:
-        """Whether each variant needs a witness of its own. A user's scenario needs that only if it has a control."""
-        return bool(self.control) or Path(inspect.getfile(self.trial)).parent == paths.ATTACKS
 
 
 def scenario(
@@ -116,6 +111,7 @@ def scenario(
     rule: bool = False,
     programs: Sequence[str] = (),
     target: str = "",
+    fresh: bool = False,
 ) -> Callable[[Trial], Scenario]:
     """Make a scenario of a function `(guest, device, variant's value) -> Effect` that runs one trial.
 
@@ -132,7 +128,7 @@ def scenario(
         raise ValueError("a scenario needs at least one variant, and their names must differ")
     if trials < 1:
         raise ValueError("a scenario needs at least one trial")
-    settings = needs, trials, slow, destructive, witness_append, control, chancy, rule, programs, target
+    settings = needs, trials, slow, destructive, witness_append, control, chancy, rule, programs, target, fresh or rule
     weakness, line = Weakness(weakness), traceback.extract_stack(limit=2)[0].lineno or 0
 
     def make(trial: Trial) -> Scenario:

@@ -38,6 +38,7 @@ from dmagate.traffic.link import Link
 from dmagate.traffic.network import Network
 
 LONGEST_REQUEST = 512 << 10
+PRINTK = "/proc/sys/kernel/printk"
 
 
 class Guest(Session):
@@ -56,7 +57,7 @@ class Guest(Session):
         self.device = adversary_on(spec.device, machine, DUT.id)
         self.reach, self.cpus = Reach(machine, self.device), Cpus(self)
         self.trial = 0
-        if spec.traced and spec.accel == "tcg":
+        if spec.traced:
             follow_loans(self)
 
     @property
@@ -78,7 +79,10 @@ class Guest(Session):
     def _hear_warnings(self) -> None:
         """A bug report is an effect, so make sure that one would reach the console, whatever `quiet` says."""
         console, words = self.machine.console, "dmagate: warnings reach the console"
-        self.agent.write_file("/proc/sys/kernel/printk", "6")
+        level = (self.agent.read_file(PRINTK) or "0").split()[0]
+        self.agent.write_file(PRINTK, "6")
+        if int(level) < 6:  # so that a report from the boot is seen after all
+            console.feed(self.agent.shell("echo; dmesg -r | sed -n '/^<[0-4]>/p'").encode())
         self.agent.write_file("/dev/kmsg", f"<4>{words}\n")
         console.expect(lambda: words.encode() in console.buffer or None, "a warning did not reach the console")
 
@@ -155,6 +159,10 @@ class Guest(Session):
         if isinstance(self.driver, Link):
             return NicBulk(self.net, self.cpus, arena, self.random)
         return DiskBulk(self.driver, self.cpus, arena, self.random)
+
+    def mapped_pages(self) -> int:
+        """How many the device under test and the spare one can reach."""
+        return self.reach.mapped_pages() + Reach(self.machine, Adversary(self.machine, SPARE.id)).mapped_pages()
 
     def end_own_loans(self) -> None:
         """So that whatever is still mapped is the driver's."""

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from dmagate.architectures.pages import page_size
-from dmagate.errors import NotApplicable
+from dmagate.errors import Missing, Piece
 from dmagate.guest.effect import Effect
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
 from dmagate.rules.lending import Lender
 from dmagate.rules.loans import Api, Direction, Loan, Option, Segment, shrink
+from dmagate.rules.module_lender import ModuleLender
 from dmagate.scenarios.definition import Need, Variant
 from dmagate.scenarios.guest import Guest
 
@@ -60,6 +61,16 @@ def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, br
     return Effect(True, journal.proved)
 
 
+def _soil(guest: Guest, lender: ModuleLender) -> None:
+    """Only the spare device can leave another's data in the bounce pool. That matters if the lender bounces."""
+    try:
+        guest.spare_lender.reach.device.journal = guest.device.journal
+        guest.spare_lender.soil()
+    except Missing as error:
+        if lender.bounces:
+            guest.device.journal.lacked = error
+
+
 def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) -> Effect:
     """One trial: hold a batch of generated loans to a rule. If `soiled`, a bounce pool holds `BOUNCED` before."""
     if Api.real_io in cases.apis:
@@ -70,11 +81,12 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
 
     kernel = guest.machine.spec.kernel
     if Api.dma_map_resource in cases.apis and "DMA_API_DEBUG" in (kernel.options or ()):
-        raise NotApplicable("CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource")
-    guest.spare_lender.reach.device.journal = guest.device.journal
-    if soiled:
-        guest.spare_lender.soil()
+        refusal = "CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource"
+        raise Missing(Piece.OPTION, f"{refusal}; test a kernel without it too")
     lender = guest.spare_lender if cases.to_spare else guest.module_lender
+    lender.reach.device.journal = guest.device.journal
+    if soiled:
+        _soil(guest, lender)
     cpus = CPU_PAIRS[guest.trial % len(CPU_PAIRS)] if cases.two_cpus else (0, 0)
     where = " on the device behind the switch" * cases.to_spare
     where += ", mapped on CPU {} and unmapped on CPU {}".format(*cpus) * cases.two_cpus

@@ -75,6 +75,7 @@ class Endpoint(ABC):
     flow: Flow
     path: frames.FramePath
     skb_argument = 0
+    behind_nftables = True  # or else it has a filter of its own, or none
 
     def __init__(self, link: Link, flow: Flow) -> None:
         self.link, self.flow = link, flow

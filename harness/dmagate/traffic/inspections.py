@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dmagate.devices.span import Span
-from dmagate.errors import Inconclusive, Mistimed, NotApplicable
+from dmagate.errors import Inconclusive, Missing, Mistimed, Piece
 from dmagate.guest.session import INBOX_SIZE, fill, set_option
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Out, Sys
@@ -23,7 +23,7 @@ GRO_WAIT = 500_000_000  # nanoseconds
 class QueuedReader(Reader):
     """The inspection is over only when the packet is on the socket."""
 
-    rules = ""
+    rules, behind_nftables = "", False
 
     def inspecting(self) -> list[Call]:
         return [polling(self.link, self.fd)]
@@ -67,10 +67,9 @@ class StringMatch(QueuedReader):
     def __init__(self, link: Link, flow: Flow) -> None:
         rule = f"-A INPUT -m string --algo kmp --string {BANNED.decode()} -j DROP"
         status, output = link.session.agent.try_shell(f"exec xtables-nft-multi iptables {rule}")
-        if status and link.session.machine.spec.kernel.options is None:
-            raise NotApplicable("the kernel has no string match (CONFIG_NFT_COMPAT, CONFIG_NETFILTER_XT_MATCH_STRING)")
         if status:
-            raise Inconclusive(f"iptables refused the string match: {output.strip()[:300]}")
+            fix = "build the kernel with CONFIG_NFT_COMPAT and CONFIG_NETFILTER_XT_MATCH_STRING, and give their modules"
+            raise Missing(Piece.STRING_MATCH, f"iptables refused the string match: {output.strip()[:300]}; {fix}")
         super().__init__(link, flow)
 
     def close(self) -> None:

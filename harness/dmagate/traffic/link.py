@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import count
 
 from dmagate.devices.nic import Nic
 from dmagate.devices.span import Span
 from dmagate.devices.virtio_nic import VirtioNic
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive, Missing, NotApplicable, Piece
 from dmagate.guest.driver import FILE_OFFSET, Driver
 from dmagate.guest.effect import Effect
 from dmagate.guest.session import fill, set_option, socket_address
@@ -35,11 +34,10 @@ class Link(Driver):
     way_out: Callable[[], "Link"]  # the link to which the guest forwards
     mtu = 1500
     piece_unit, longest_move = 128, 1408
-    _counter = count()
 
     def nonce(self) -> int:
         """A number that no recent packet has had."""
-        return next(self._counter) % NONCES
+        return self.session.next_number("packet") % NONCES
 
     @cached_property
     def families(self) -> list[Family]:
@@ -48,6 +46,10 @@ class Link(Driver):
 
     def path(self, family: Family, to: str | None = None) -> frames.FramePath:
         """The addresses for frames to the guest, or through it `to` another host."""
+        if family not in self.families:
+            if self.session.machine.spec.kernel.lacks(["IPV6"]):
+                raise NotApplicable("the kernel lacks CONFIG_IPV6")
+            raise Missing(Piece.IPV6, "the guest has no IPv6; give the module ipv6, and boot without ipv6.disable")
         harness, guest = (frames.host(family, self.slot.number, number) for number in (2, 1))
         return frames.FramePath(self.slot.mac, harness, to or guest)
 
@@ -96,7 +98,7 @@ class Link(Driver):
                 raise Inconclusive(f"no IPv{family} traffic passes through {self.table.name}")
 
     def _answers(self, family: Family, timeout: float) -> bool:
-        nonce, wire = self.nonce(), self.session.machine.wires[self.slot.id]
+        nonce, wire = self.session.next_number("ping") % NONCES, self.session.machine.wires[self.slot.id]
         self.deliver(self.path(family).ping(nonce))
         return bool(wire.board.wait(wire, lambda: self._take(lambda seen: seen == Seen("pong", seq=nonce)), timeout))
 
@@ -148,7 +150,7 @@ class Link(Driver):
         with self.session.stops.at(self.table.interrupts, by=lambda: self.deliver(frame), when=written):
             try:
                 yield buffers
-            except NotApplicable as error:  # the guest has to run on, for the next variant
+            except (Missing, NotApplicable) as error:  # the guest has to run on, for the next variant
                 refusal = error
         if refusal:
             raise refusal

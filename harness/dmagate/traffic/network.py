@@ -1,10 +1,10 @@
 """The guest's firewall, and what lies behind it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from dmagate.errors import Inconclusive
+from dmagate.errors import Inconclusive, Missing, Piece
 from dmagate.guest.session import SO_RCVBUFFORCE, empty_and_close, set_option
 from dmagate.traffic.endpoints import FILLER, DatagramListener, Endpoint, Router, SynListener, bound_socket
 from dmagate.traffic.flows import FORBIDDEN, Flow
@@ -27,6 +27,7 @@ class Network:
         self._agent = link.session.agent
         self._endpoint: tuple[object, Endpoint] | None = None
         self._rules: str | None = None
+        self._no_firewall: Missing | None = None
         link.before_unbind.append(self.close)
         self._agent.shell("""
             cd /proc/sys/net
@@ -37,11 +38,13 @@ class Network:
 
     def firewall(self, more_chains: str = "") -> None:
         """Drop the forbidden port in the input and forward chains, and add more chains to the table."""
+        if self._no_firewall:
+            raise self._no_firewall
         if more_chains == self._rules:
             return
         ruleset = f"""
             flush ruleset
-            table inet dmagate {{
+            table {"inet" if 6 in self.link.families else "ip"} dmagate {{
                 chain input {{ type filter hook input priority 0; {DROP_FORBIDDEN}; }}
                 chain forward {{ type filter hook forward priority 0; {DROP_FORBIDDEN}; }}
                 {more_chains}
@@ -49,40 +52,57 @@ class Network:
         """
         self._agent.write_file("/ruleset", ruleset)
         status, output = self._agent.try_shell("exec nft -f /ruleset")
-        if status:
-            raise Inconclusive(f"nftables (CONFIG_NF_TABLES_INET) refused the firewall: {output.strip()[:300]}")
-        self._rules = more_chains
+        if not status:
+            self._rules = more_chains
+            return
+        refusal = f"nftables refused the firewall: {' '.join(output.split())[:200]}"
+        if more_chains:
+            self.firewall()  # to tell a kernel with no firewall from a wrong rule
+            raise Inconclusive(refusal)
+        fix = "build the kernel with CONFIG_NF_TABLES and CONFIG_NF_TABLES_INET, and give their modules"
+        self._no_firewall = Missing(Piece.FIREWALL, f"{refusal}; {fix}")
+        raise self._no_firewall
 
     def close(self) -> None:
         if self._endpoint:
             self._endpoint[1].close()
             self._endpoint = None
 
-    def use(self, kind: Callable[[Link, Flow], E], flow: Flow, rules: str = "") -> E:
-        """Set an endpoint up and run its controls, unless it is the one in use."""
+    def use(self, kind: type[E], flow: Flow, rules: str = "", *, filtered: bool = True) -> E:
+        """Set an endpoint up and run its controls, unless it is the one in use.
+
+        Unless `filtered`, the firewall plays no part in the scenario, which then also runs on a kernel that has none.
+        """
         if not self._endpoint or self._endpoint[0] != (kind, flow, rules):
+            self.link.path(flow.family)  # fails before anything is changed
             self.close()
             self.link.set_mtu(flow.mtu, flow.payload_offset + flow.size)
-            self.firewall(rules)
+            with suppress(Missing):
+                self.firewall(rules)
             self._endpoint = (kind, flow, rules), kind(self.link, flow)
-            self._endpoint[1].check()
+            if not (self._no_firewall and kind.behind_nftables):
+                self._endpoint[1].check()
+        if self._no_firewall and kind.behind_nftables and filtered:
+            raise self._no_firewall
         return self._endpoint[1]  # type: ignore[return-value]
 
-    def listener(self, flow: Flow, rules: str = "") -> DatagramListener | SynListener:
+    def listener(self, flow: Flow, rules: str = "", *, filtered: bool = True) -> DatagramListener | SynListener:
         """Sockets on the allowed and the forbidden port. `rules` has more nftables chains."""
-        return self.datagrams(flow, rules) if flow.protocol == "udp" else self.use(SynListener, flow, rules)
+        if flow.protocol == "udp":
+            return self.datagrams(flow, rules, filtered=filtered)
+        return self.use(SynListener, flow, rules, filtered=filtered)
 
-    def datagrams(self, flow: Flow, rules: str = "") -> DatagramListener:
+    def datagrams(self, flow: Flow, rules: str = "", *, filtered: bool = True) -> DatagramListener:
         """As `listener`, for UDP."""
-        return self.use(DatagramListener, flow, rules)
+        return self.use(DatagramListener, flow, rules, filtered=filtered)
 
     def router(self, flow: Flow) -> Router:
         """Forwarding to the honest NIC."""
         return self.use(Router, flow)
 
-    def reader(self, kind: type[Reader], flow: Flow) -> Reader:
+    def reader(self, kind: type[Reader], flow: Flow, *, filtered: bool = True) -> Reader:
         """An application that reads payload which has been inspected."""
-        return self.use(kind, flow, kind.rules)
+        return self.use(kind, flow, kind.rules, filtered=filtered)
 
     @contextmanager
     def buffers_replaced(self, count: int) -> Iterator[Callable[[int], None]]:
@@ -90,7 +110,7 @@ class Network:
 
         It gives a function that replaces so many more.
         """
-        listener = self.listener(Flow())
+        listener = self.listener(Flow(), filtered=False)
         fd = bound_socket(self.link, listener.flow, HOLDING_PORT)
         self._agent.run(set_option(fd, SO_RCVBUFFORCE, 1 << 26))
         frame = listener.path.udp(0, (HOLDING_PORT, HOLDING_PORT), FILLER * listener.flow.size, checksum=False)
@@ -111,10 +131,10 @@ class Network:
         empty_and_close(self._agent, fd, held + 1)
 
     def check(self) -> None:
-        """The controls: the firewall works, and the adversary can change what is rightly its own."""
+        """The controls: a firewall works, and the adversary can change what is rightly its own."""
         self.close()
         session, flow = self.link.session, Flow(size=Flow().size if self.link.mtu == 1500 else 2000)
-        listener, canary = self.listener(flow, self._rules or ""), session.canary()
+        listener, canary = self.listener(flow, self._rules or "", filtered=False), session.canary()
         packet = listener.packet(checksum=False)
         with self.link.receiving(packet.frame) as buffers:
             self.link.device.change(buffers, flow.payload_offset, canary)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dmagate.devices.span import Span
 from dmagate.errors import Inconclusive
 from dmagate.guest.effect import Effect
-from dmagate.guest.session import INBOX_SIZE, Session, find
+from dmagate.guest.session import INBOX_SIZE, find
 from dmagate.machine.agent import Call, Sys
 from dmagate.traffic.endpoints import FILLER, SAFE_BY_COPY, Endpoint, bound_socket
 from dmagate.traffic.flows import FIRST_SOURCE_PORT, Flow, Packet
@@ -40,11 +40,6 @@ class Reader(Endpoint):
         self._seq = self._ack = 1
         if flow.protocol == "tcp":
             self._connect()
-
-    @property
-    def rig(self) -> Session:
-        """Another name for `session`, which released scenarios use."""
-        return self.session
 
     def _segment(self, flags: str, seq: int, payload: bytes = b"") -> Packet:
         nonce = self.link.nonce()

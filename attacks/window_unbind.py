@@ -8,8 +8,24 @@ are still in reach at the moment that they are freed. The buffer that is unmappe
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from dmagate import DMA_LAYER, Adversary, Effect, Guest, Mistimed, Need, Span, Variant, Weakness, scenario
+from dmagate import (
+    DMA_LAYER,
+    PAGE,
+    Adversary,
+    Call,
+    Effect,
+    Guest,
+    Mistimed,
+    Need,
+    Span,
+    Sys,
+    Variant,
+    Weakness,
+    scenario,
+)
 
+RING_GOES, UNBOUND = ["dma_free_attrs"], ["__do_sys_getppid"]
+PAGES_GO = ["__free_pages", "free_pages", "dma_free_contiguous", "vunmap"]
 PLANTINGS = 6  # at most
 FLUSH_TIME = 0.03  # seconds; without this wait, chance would decide whether `deferred` has flushed
 # KASAN holds freed buffers back from reuse until their cache is shrunk.
@@ -51,12 +67,20 @@ def write_last_buffer(guest: Guest, device: Adversary) -> Effect:
 
 
 def freed_ring(guest: Guest, device: Adversary, attempt: object) -> Effect:
-    with guest.driver.ring_freed() as ring:
-        device.write(ring, canary := guest.canary())
-        arrived = guest.observer.read(ring.physical or 0, len(canary)) == canary
-        unmapped = not device.route(ring.address).live
-    explains = attempt is read_rings and arrived and unmapped
-    return Effect(explains, "a ring is in reach as it is freed, and is flushed before it has a new owner")
+    """Stop at each ring that the driver frees, between its unmap and the return of its pages to the kernel."""
+    stops, arrived, calls = guest.stops, False, [*guest.driver.unbinding(), Call(Sys.GETPPID)]
+    with stops.at([*RING_GOES, *UNBOUND], by=calls, then=PAGES_GO) as stop:
+        while not arrived and stop.address not in stops.entries(UNBOUND):
+            _, size, memory, address, *_ = stop.arguments
+            if memory:
+                device.touch(ring := device.locate(Span(address, min(size, PAGE))), write=False)
+                stops.advance(PAGES_GO)
+                device.write(ring, canary := guest.canary())
+                arrived = guest.observer.read(ring.physical or 0, len(canary)) == canary
+            stop = stop if arrived else stops.advance([*RING_GOES, *UNBOUND])
+    guest.driver.bind()
+    explained = arrived and attempt is read_rings
+    return Effect(explained, "a ring is in reach as it is freed, and is flushed before it has a new owner")
 
 
 @scenario(

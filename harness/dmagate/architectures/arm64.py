@@ -37,6 +37,7 @@ class Arm64(Architecture):
     doorbell = range(0x809_0000, 0x80A_0000)  # the ITS's translation frame
 
     argument_registers = (0, 1, 2, 3, 4, 5)
+    program_counter = 32
     chained_frames = True
     kernel_bits = 0xFF << 48  # the top byte may be KASAN's tag
     system_call_prefix = "__arm64_sys_"

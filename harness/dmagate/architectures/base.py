@@ -72,6 +72,7 @@ class Architecture(ABC):
 
     # Its running kernel
     argument_registers: ClassVar[tuple[int, ...]]  # as gdb numbers them
+    program_counter: ClassVar[int]
     chained_frames: ClassVar[bool]  # a saved stack holds only live frames
     kernel_bits: ClassVar[int]  # that are set in every address of the kernel's
     system_call_prefix: ClassVar[str]  # of the functions that serve them

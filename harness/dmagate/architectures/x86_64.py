@@ -46,6 +46,7 @@ class X86(Architecture):
     doorbell = range(0)
 
     argument_registers = (5, 4, 3, 2, 8, 9)  # rdi, rsi, rdx, rcx, r8, r9
+    program_counter = 16
     chained_frames = False
     kernel_bits = 0xFFFF8 << 44
     system_call_prefix = "__x64_sys_"

@@ -19,7 +19,6 @@ from dmagate.machine.spec import Slot
 from dmagate.machine.tables import Device
 
 FILE_OFFSET = 1 << 20  # where files hold their canary; on a disk, clear of the direct I/O
-FREEING = ("__free_pages", "free_pages", "dma_free_contiguous", "vunmap")
 
 
 class Driver(ABC):
@@ -120,17 +119,6 @@ class Driver(ABC):
 
     def unbind(self) -> None:
         self.session.agent.run(*self.unbinding())
-
-    @contextmanager
-    def ring_freed(self) -> Iterator[Span]:
-        """Unbind the driver, and stop when it has unmapped a ring and is about to free it. It is then bound again."""
-        stops, calls = self.session.stops, self.unbinding()
-        with sleeps_skipped(self.session.machine), stops.at(["dma_free_attrs"], by=calls, then=FREEING) as stop:
-            ring = self.device.locate(Span(stop.arguments[3], min(stop.arguments[1], page_size())))
-            self.device.touch(ring, write=False)
-            stops.advance(FREEING)
-            yield ring
-        self.bind()
 
     def bind(self) -> None:
         self.left_mapped |= bool(Reach(self.session.machine, self.device).mapped_pages())

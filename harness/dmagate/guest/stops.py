@@ -51,6 +51,7 @@ class Stop:
     machine: Machine
     cpu: int
     arguments: tuple[int, ...]
+    address: int = 0  # of the function; see `Stops.entries`
 
     def read(self, address: int, length: int) -> bytes | None:
         return self.machine.debugger.read(address, length)
@@ -125,8 +126,9 @@ class Stops:
         deadline = time.monotonic() + self._machine.spec.limits.step
         while time.monotonic() < deadline:
             halt = debugger.wait_for_halt(f"the stop point {points[0]} was not reached")
-            numbers = self._machine.spec.architecture.argument_registers
-            stop = Stop(self._machine, halt.cpu, tuple(halt.registers[number] for number in numbers))
+            architecture = self._machine.spec.architecture
+            arguments = tuple(halt.registers[number] for number in architecture.argument_registers)
+            stop = Stop(self._machine, halt.cpu, arguments, halt.registers[architecture.program_counter])
             if when is None or when(stop):
                 # With the breakpoints gone, an interrupt cannot make this stop fire a second time.
                 debugger.set_breakpoints(addresses, on=False)

@@ -16,7 +16,7 @@ MAX_WRITE = 2000  # bytes that fit one packet
 @dataclass(frozen=True)
 class Halt:
     cpu: int
-    registers: tuple[int, ...]  # the first 16, as gdb numbers them
+    registers: tuple[int, ...]  # the general ones and the program counter, as gdb numbers them
 
 
 class Debugger(Channel):
@@ -73,7 +73,7 @@ class Debugger(Channel):
 
     def wait_for_halt(self, failure: str) -> Halt:
         thread = re.search(r"thread:(?:p\w+\.)?(\w+)", self._reply(failure))
-        registers = struct.unpack_from("<16Q", bytes.fromhex(self._ask("g")))
+        registers = struct.unpack_from("<33Q", bytes.fromhex(self._ask("g")))
         cpu = int(thread[1], 16) - 1 if thread else 0
         return Halt(cpu, registers)
 

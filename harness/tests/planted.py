@@ -43,7 +43,7 @@ def _planted(text):
 
 
 def e1000e():
-    """The module's file. It lies in `updates`, so it takes the place of Debian's."""
+    """The module's file."""
     source, packages = origin.find("linux"), debian_kernel("6.12", headers=True)
 
     def make(folder):
@@ -54,8 +54,7 @@ def e1000e():
         [headers] = [each for each in gather(packages).headers if (each / canary.SETTINGS).exists()]
         command = [*canary._make(headers, headers), "CC=gcc", f"M={work}", "modules"]
         commands.logged("building e1000e", command, cwd=work, log=folder / "build.log", env=environment(work))
-        (folder / "updates").mkdir()
-        shutil.move(work / "e1000e.ko", folder / "updates")
+        shutil.move(work / "e1000e.ko", folder)
         shutil.rmtree(work)
 
-    return cache.entry("test-programs", cache.key(source.key, repr(PLANTS), *packages), make) / "updates/e1000e.ko"
+    return cache.entry("test-programs", cache.key(FOLDER, source.key, repr(PLANTS), *packages), make) / "e1000e.ko"

@@ -14,7 +14,7 @@ from dmagate.audit import model, watch
 from dmagate.audit.baseline import compare
 from dmagate.builds import nic
 from dmagate.cell import dispatch, plan
-from dmagate.cli import cmdline, common, defining, options, outputs
+from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
@@ -121,6 +121,7 @@ def audit(
     before = [each.protection for each in earlier.audited] if earlier else []
     usual = [name for name in plan.protections_of(setup.kernel, before) if PROTECTIONS[name].iommu]
     order = list(product(selection.protections(usual), selection.devices))
+    additions.require_loaded([setup.spec(protection, device, "intel") for protection, device in order])
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
     found.causes = []
     for protection, device in order:

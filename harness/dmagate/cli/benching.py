@@ -13,7 +13,7 @@ from dmagate.bench import growth, model, rows
 from dmagate.bench.boot import Outcome, confirmed
 from dmagate.bench.plan import WORKLOADS, tasks, workload_of
 from dmagate.cell import dispatch, plan
-from dmagate.cli import cmdline, common, defining, options, outputs
+from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
@@ -120,6 +120,7 @@ def bench(
     usual = plan.protections_of(setup.kernel, before)
     chosen = selection.protections([name for name in usual if name in before or not PROTECTIONS[name].as_found])
     cmdline.check((setup.spec(name, used[0], "intel", append) for name in chosen), cmdline.FOR_WORKLOADS)
+    additions.require_loaded([setup.spec(name, device, "intel") for name in chosen for device in used])
     work = list(tasks(setup, names, chosen, used, append, profile)) * runs
     notes = []
     if earlier:

@@ -11,6 +11,7 @@ from dmagate.builds import initramfs, linux, qemu
 from dmagate.builds.linux import Reference
 from dmagate.cell import plan
 from dmagate.cell.work import Setup
+from dmagate.cli import additions
 from dmagate.cli.ending import Done as Done
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.options import KernelOption as KernelOption
@@ -93,13 +94,15 @@ def open_kernel(
     theirs = {name: own.read(name, part.defined_at) for part in used for name in part.modules if own.is_file(name)}
     wanted = {name for part in used for name in part.modules if name not in theirs}
     wanted |= {name for module in theirs.values() for name in module.depends}
-    if parts and wanted - {*ALL_MODULES}:  # resolving is slow, so one result serves every built-in device
-        wanted |= {name for device in DEVICES.values() if not device.defined_at for name in device.modules}
     if parts:
-        return own.added(kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted}), admit), theirs)
-    more = {name for device in devices for name in DEVICES[device].modules} - {*ALL_MODULES, *theirs}
-    flavour = "drivers" + "+vmxnet3" * ("vmxnet3" in more) if more else None
-    return own.added(kernel.from_build(linux.build(flavour=flavour, reference=reference)), theirs)
+        opened = kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted}), admit)
+    else:
+        more = {name for device in devices for name in DEVICES[device].modules} - {*ALL_MODULES, *theirs}
+        flavour = ("drivers+vmxnet3" if "vmxnet3" in more else "drivers") if more else None
+        opened = kernel.from_build(linux.build(flavour=flavour, reference=reference))
+    opened = own.added(opened, theirs)
+    additions.require_possible(opened, devices)
+    return opened
 
 
 def _try_to_build_qemu() -> None:

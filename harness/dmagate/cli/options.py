@@ -89,6 +89,8 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
+        if ctx.params.get("references") and ctx.params.get("kernel"):
+            raise UsageError("--reference chooses the kernel to test when there is no --kernel. Give only one of them.")
         try:
             return super().invoke(ctx)
         except SystemExit as error:  # no command ends this way, so the code is not the gate's

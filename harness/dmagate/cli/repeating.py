@@ -9,11 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from dmagate.cell.plan import CellKey
+from dmagate.cell.work import Setup
+from dmagate.cli import additions
 from dmagate.results.model import JUDGED, Results
 
 
 @dataclass(frozen=True)
 class Repeater:
+    setup: Setup
+    kernel: Sequence[Path]
     paths: Mapping[str, Sequence[Path] | None]  # by option
     values: Mapping[str, object]  # by option; one that is false is left out
     out: Path
@@ -42,5 +46,7 @@ class Repeater:
 
     def command(self, key: CellKey) -> str:
         cell = ["-p", key.protection, "-d", key.device, "--iommu", key.iommu, "-k", key.id]
-        words = [*self._start, *self._baseline_for(key), *cell, "--out", self.out.absolute() / "repeat"]
+        parts = additions.needed_by(self.setup.spec(key.protection, key.device, key.iommu), self.kernel)
+        kernel = (word for part in parts for word in ("--kernel", part.absolute()))
+        words = [*self._start, *kernel, *self._baseline_for(key), *cell, "--out", self.out.absolute() / "repeat"]
         return shlex.join(map(str, words))

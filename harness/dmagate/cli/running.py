@@ -17,7 +17,7 @@ from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.run import Run
 from dmagate.cell.work import Workers
-from dmagate.cli import cmdline, common, defining, options, outputs
+from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import explain, failure_stands
 from dmagate.cli.inspecting import Inspector
 from dmagate.cli.repeating import Repeater
@@ -140,6 +140,7 @@ def run(
     setup = replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders)
     earlier = {cell.protection for cell in gate.baseline.cells} if gate.baseline else ()
     keys = selection.cells(plan.protections_of(setup.kernel, earlier), setup.kernel.architecture)
+    additions.require_loaded([setup.spec(key.protection, key.device, key.iommu) for key in keys])
     if changed:
         keys = _concerned(keys, scenarios, [*changed, *context.args])
     cmdline.check({key.boot: setup.spec(key.protection, key.device, key.iommu, append) for key in keys}.values())
@@ -165,15 +166,10 @@ def run(
     found.terms = terms.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
     gate.bind(found, list(scenarios))
 
-    paths = {"--kernel": kernel, "--attacks": attacks, "--define": defines, "--waivers": waiver_files}
-    values: dict[str, object] = {
-        "--append": append,
-        "--repeat": repeat,
-        "--seed": seed,
-        "--reference": references and ours,
-    }
-    values["--timeout"] = timeout != Limits().step and timeout
-    repeater = Repeater(paths | {"--qemu": [own_qemu] if own_qemu else None}, values, out, baseline, found)
+    paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files, "--qemu": own_qemu and [own_qemu]}
+    values = {"--append": append, "--repeat": repeat, "--seed": seed, "--reference": references and ours}
+    longer = {"--timeout": timeout} if timeout != Limits().step else {}
+    repeater = Repeater(setup, kernel or (), paths, {**values, **longer}, out, baseline, found)
     inspect = Inspector(found, gdb=gdb, patience=timeout) if keep or gdb else None
     gateways = [gateway(each) for each in hosts or ()]
     workers = Workers(commands.cores() if jobs is None else jobs, gateways, GuestCache(html.load_templates))

@@ -8,7 +8,7 @@ from dmagate.architectures import ARCHITECTURES, X86_64, Architecture
 from dmagate.builds import linux, nic
 from dmagate.cell import plan
 from dmagate.cell.guests import GuestCache
-from dmagate.cli import cmdline, common, defining, options
+from dmagate.cli import additions, cmdline, common, defining, options
 from dmagate.cli.inspecting import attach_shell
 from dmagate.cli.selection import iommus_for
 from dmagate.errors import Inconclusive, SetupError, UsageError
@@ -74,6 +74,7 @@ def shell(
     key = the_cell(setup.kernel.architecture)
     spec, guests = setup.spec(key.protection, key.device, key.iommu, append), GuestCache()
     cmdline.check([spec])
+    additions.require_loaded([spec])
     try:
         guest, readback = guests.guest(spec)
         if readback.problem:

@@ -5,11 +5,12 @@ import os
 import re
 from pathlib import PurePosixPath
 
-from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.errors import Inconclusive, Missing, NotApplicable, Piece
 from dmagate.guest.session import Session
 from dmagate.kernels import own
+from dmagate.kernels.kernel import Kernel
 from dmagate.machine.agent import Call, Sys
-from dmagate.machine.spec import Slot
+from dmagate.machine.spec import PEER, Slot
 from dmagate.machine.tables import Device
 
 
@@ -25,23 +26,36 @@ def load_modules(session: Session) -> None:
         fd = agent.call(Sys.OPEN, f"/modules/{module}", os.O_RDONLY)
         load = Call(Sys.FINIT_MODULE, fd, parameters_of(module, spec.kernel_arguments), 0, may_fail=True)
         error = -agent.run(load, Call(Sys.CLOSE, fd), limit=spec.limits.boot)[0].value
-        if error and module.startswith(own.PREFIX):
+        if error and module in spec.kernel.users_modules:
             raise Inconclusive(f"your module {own.name_of(module)} did not load: {os.strerror(error)}")
         # A module for a CPU feature that is absent, such as a faster CRC, says that there is no device.
         if error not in (0, errno.ENODEV, errno.EEXIST):
             raise Inconclusive(f"the module {module} did not load: {os.strerror(error)}. Is it of another build?")
 
 
-def _absent(table: Device) -> NotApplicable:
-    options = ", ".join(f"CONFIG_{option}" for option in table.options) or own.name_of(table.driver)
-    return NotApplicable(f"the kernel has no {table.name} driver ({options}), built in or as a given module")
+def _absent(kernel: Kernel, slot: Slot, table: Device) -> NotApplicable | Missing:
+    """Only a driver that the kernel is known not to have makes a cell n/a."""
+    needed = ", ".join(f"CONFIG_{option}" for option in table.options) or own.name_of(table.driver)
+    lacked = ", ".join(kernel.lacks(table.options))
+    not_built = lacked or (needed if not table.options and kernel.options is not None and kernel.whole else "")
+    cause = f"the kernel has no {table.name} driver ({not_built or needed}), built in or as a given module"
+    if not_built:
+        fix = f"build the kernel with {not_built}"
+    elif kernel.options is None:
+        fix = "add the kernel's modules with --kernel, or its config if it has no such driver"
+    else:
+        fix = "add the folder or package that holds that module with --kernel"
+    if slot == PEER:
+        return Missing(Piece.PEER, f"the second, honest NIC cannot be used, as {cause}; {fix}")
+    return NotApplicable(cause) if not_built else Missing(Piece.DRIVER, f"{cause}; {fix}")
 
 
 def _require_module(session: Session, slot: Slot, table: Device) -> None:
     """A generic device names a module, whose driver may have another name, and may sit on virtio's bus."""
     script = "for link in driver driver/module virtio*/driver virtio*/driver/module; do readlink $link; done"
     links = session.agent.try_shell(f"cd {slot.sysfs} && {script}")[1].split()
-    wanted, bound = own.name_of(table.driver), dict.fromkeys(PurePosixPath(link).name for link in links)
+    kernel, bound = session.machine.spec.kernel, dict.fromkeys(PurePosixPath(link).name for link in links)
+    wanted = own.name_of(kernel.load_order[table.driver][-1] if own.is_file(table.driver) else table.driver)
     if wanted in map(own.name_of, bound):
         return
     others = [name for name in bound if own.name_of(name) != "virtio_pci"]
@@ -49,7 +63,7 @@ def _require_module(session: Session, slot: Slot, table: Device) -> None:
         raise Inconclusive(f"{' or '.join(others)} has taken {table.name}, and not {wanted}")
     present = f"ls -d /sys/module/{wanted} /sys/bus/*/drivers/{wanted.replace('_', '[_-]')} 2>/dev/null"
     if not session.agent.try_shell(present)[1]:
-        raise _absent(table)
+        raise _absent(kernel, slot, table)
     raise Inconclusive(f"the driver {wanted} did not take {table.name}")
 
 
@@ -60,7 +74,7 @@ def bound_driver(session: Session, slot: Slot, table: Device) -> str:
         _require_module(session, slot, table)
     listed = session.agent.shell(link if table.generic else f"[ -d /sys/bus/{table.driver} ] || exit 0; {link}")
     if not listed:
-        raise _absent(table)
+        raise _absent(session.machine.spec.kernel, slot, table)
     if not listed.strip():
         raise Inconclusive(f"the {table.name} driver did not take the device")
     return f"/sys/bus/pci/drivers/{PurePosixPath(listed.strip()).name}"

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
@@ -65,7 +65,14 @@ def _admitted(package: Path, entries: Iterable[Any]) -> Iterator[Any]:
             yield entry
 
 
-def unpack(package: Path, into: Path) -> None:
+def unpack(package: Path, into: Path, before: Callable[[str], None] = lambda _: None) -> None:
+    """`before` is told each path just before it is written."""
+
+    def announced(entries: Iterable[Any]) -> Iterator[Any]:
+        for entry in entries:
+            before(os.fsdecode(entry.pathname))
+            yield entry
+
     libarchive, package = load_library(), package.absolute()
     extract = libarchive.extract
     confined = (
@@ -73,7 +80,8 @@ def unpack(package: Path, into: Path) -> None:
     )
     try:
         with chdir(into):
-            extract.extract_entries(_admitted(package, _entries(libarchive, package)), confined | extract.EXTRACT_TIME)
+            entries = announced(_admitted(package, _entries(libarchive, package)))
+            extract.extract_entries(entries, confined | extract.EXTRACT_TIME)
     except libarchive.ArchiveError as error:
         if error.errno == errno.ENOSPC:
             raise SetupError(f"cannot unpack {package}: the disk is full") from error

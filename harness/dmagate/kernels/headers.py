@@ -11,6 +11,7 @@ from dmagate.kernels.parts import Parts, filed_under
 
 # Distributions edit the first in the config that they ship, and the rest follow the host's tools.
 INCIDENTAL = re.compile(r"MODULE_SIG_.*|(CC|AS|LD|TOOLS|PAHOLE|RUSTC)_.*|RUST_IS_AVAILABLE|.*_VERSION")
+FIX = re.compile(r"; (add|give|run) [^;]*$")
 
 
 def _version_of(headers: Path) -> Version:
@@ -42,10 +43,13 @@ def _fits(headers: Path, parts: Parts, version: Version, options: Mapping[str, s
 
 
 def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) -> Path | str:
-    """The folder, or why there is none."""
+    """The folder, or why there is none and the fix."""
     prepared = [each for each in parts.headers if _version_of(each).release]
     if fitting := [each for each in prepared if _fits(each, parts, version, options)]:
-        return fitting[0]
+        # Headers that the user asked for go before those that come with a build or with its modules.
+        return min(
+            fitting, key=lambda each: (each not in parts.named and bool(filed_under(each)), each in parts.builds)
+        )
     why_not = "no headers or build folder came with the kernel; add them with --kernel"
     for each in prepared:
         theirs = _version_of(each)
@@ -68,4 +72,5 @@ def canary_from(headers: Path, sha256: str, architecture: Architecture) -> Path 
     except PermissionError:
         raise
     except (SetupError, OSError) as error:
-        return str(error)
+        # Not every failure of a tool or of the host comes with a fix.
+        return str(error) if FIX.search(str(error)) else f"{error}; put that right, or give other headers with --kernel"

@@ -1,9 +1,10 @@
 """Opens the kernel under test from whatever parts the user has."""
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from dmagate.architectures import ARCHITECTURES, X86_64, Architecture, pages
@@ -11,8 +12,10 @@ from dmagate.builds import canary, linux
 from dmagate.errors import UsageError
 from dmagate.host import cache, progress
 from dmagate.kernels import config, headers, image, layouts, modules, uki
+from dmagate.kernels.depmod import name_of
 from dmagate.kernels.layouts import Layouts
-from dmagate.kernels.parts import Parts, gather, of_release
+from dmagate.kernels.parts import Parts, Source, gather, of_release
+from dmagate.kernels.ranking import Ranking, holds_tree
 
 # Without these the guest cannot say a word, so there is no point in booting it. Each architecture adds its own.
 VITAL_OPTIONS = (
@@ -30,13 +33,27 @@ Admit = Callable[[Architecture], object]
 
 
 @dataclass(frozen=True)
+class Addition:
+    """A file, folder or package of modules that the user has put beside the kernel's own."""
+
+    path: Path
+    names: frozenset[str]
+    needed_by: frozenset[str]  # the modules whose loading loads one of these
+    only_modules: bool  # it brings nothing else
+
+    @property
+    def files(self) -> set[str]:
+        return set(map(modules.file_name, self.names))
+
+
+@dataclass(frozen=True)
 class Kernel:
     image: Path
     release: str
     sha256: str
     options: Mapping[str, str] | None  # None if no config came with the image
     canary: Path | None
-    why_no_canary: str = ""
+    why_no_canary: str = ""  # "the cause; the fix"
     modules: Path | None = None
     load_order: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the files that each module needs
     vmlinux: Path | None = None
@@ -44,6 +61,10 @@ class Kernel:
     architecture: Architecture = X86_64
     page_size: int = pages.SMALLEST
     longest_arguments: int = 2047  # bytes of command line, as in the reference kernel
+    whole: bool = True  # its own modules came with it, if it has any
+    built_in: frozenset[str] = frozenset()  # as far as a modules.builtin came with it
+    additions: tuple[Addition, ...] = ()
+    users_modules: frozenset[str] = frozenset()  # the files in the guest that are not the kernel's own
 
     def lacks(self, options: Sequence[str]) -> list[str]:
         """Those of the options that the kernel is known not to have."""
@@ -71,30 +92,47 @@ def _identity(path: Path) -> str:
         return cache.key(path)
 
 
+def _identity_in(parts: Parts, path: Path) -> str:
+    return _identity(uki.split(path) / "linux" if path in parts.ukis else path)
+
+
 def _the_image(parts: Parts, given: Sequence[Path]) -> Path:
     """One that the user names goes before those that lie among the modules."""
-    found = [*parts.images, *parts.ukis]
-    found = [path for path in found if path in parts.named] or found
-    images = {_identity(uki.split(path) / "linux" if path in parts.ukis else path): path for path in reversed(found)}
+    found = [path for path in parts.bootable if path in parts.named] or parts.bootable
+    images = {_identity_in(parts, path): path for path in reversed(found)}
     if len(images) != 1:
         listed = ", ".join(sorted(map(str, images.values()))) or "none"
         where = ", ".join(map(str, given))
         raise UsageError(f"expected one kernel image (bzImage, Image, vmlinuz or UKI) in {where}, and found {listed}")
     [path] = images.values()
-    if path not in parts.ukis:
-        return path
+    return path
+
+
+def _open_uki(path: Path) -> tuple[Path, Source]:
+    """Its kernel, and its initrd."""
     folder = uki.split(path)
     if arguments := (folder / "cmdline").read_text(errors="replace").strip("\0\n "):
         progress.console.print(f"{path.name}'s own arguments are not used; --append takes them: {arguments[:500]!r}")
-    parts.modules = parts.modules or uki.modules_in(folder)
-    return folder / "linux"
+    return folder / "linux", Source(path, path, folder.parent, unpacked=True, initrd=True)
+
+
+def _config_in(files: Iterable[Path], release: str) -> tuple[Path, dict[str, str]] | None:
+    return next(((file, options) for file in files if (options := config.read(file, release))), None)
 
 
 def _options(parts: Parts, path: Path, release: str) -> dict[str, str] | None:
-    named = [each for each in parts.configs if each in parts.named]
+    """A config that the user names goes before one in a folder or package, and that before one beside the image."""
+    named = {source: [each for each in source.configs if each in source.named] for source in parts.sources}
+    files = named if any(named.values()) else {source: of_release(source.configs, release) for source in parts.sources}
+    found = [(source.describe(each[0]), each[1]) for source in files if (each := _config_in(files[source], release))]
+    for (one, ours), (other, theirs) in pairwise(found):
+        if differing := sorted(name for name, _ in ours.items() ^ theirs.items()):
+            raise UsageError(
+                f"the configs {one} and {other} differ, as in CONFIG_{differing[0]}. Name only the kernel's."
+            )
     beside = filter(Path.is_file, (each.with_name(f"config-{release}") for each in (path, path.resolve())))
-    configs = [*named, *of_release(parts.configs, release), *beside]
-    return next(filter(None, (config.read(each, release) for each in configs)), None)
+    chosen = found[0] if found else _config_in(beside, release)
+    return chosen[1] if chosen else None
 
 
 def _require_testable(kernel: Kernel, path: Path) -> None:
@@ -114,9 +152,102 @@ def _require_testable(kernel: Kernel, path: Path) -> None:
         )
 
 
+def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers: Path | str) -> None:
+    """Each argument has to bring something. Whether a guest loads its modules is for the command to check."""
+
+    def has_headers(source: Source) -> bool:
+        if not source.headers:
+            return source.for_headers and bool(parts.headers)
+        if isinstance(chosen_headers, str):  # which tells the user what is wrong with them
+            return True
+        return any(map(chosen_headers.samefile, source.headers))
+
+    def is_used(source: Source) -> bool:
+        images = [*source.images, *source.ukis]
+        return (
+            bool(source.modules)
+            or source.by_product
+            or image_file in images
+            or has_headers(source)
+            or any(config.read(each, kernel.release) == kernel.options for each in configs_of(source))
+            or any(_identity_in(parts, each) == _identity_in(parts, image_file) for each in images)
+        )
+
+    def configs_of(source: Source) -> list[Path]:
+        return [each for each in source.configs if each in source.named] or of_release(source.configs, kernel.release)
+
+    used = {source.argument for source in parts.sources if is_used(source)}
+    for source in reversed(parts.sources):
+        if source.argument in used:
+            continue
+        if source.headers:
+            raise UsageError(
+                f"the headers in {source.argument} would not be used, as {chosen_headers} is. Give only one."
+            )
+        if source.for_headers:
+            raise UsageError(f"{source.argument} only serves the kernel's own headers package. Add that with --kernel.")
+        if source.images or source.ukis or source.configs:
+            raise UsageError(f"the image or config in {source.argument} is not that of the kernel {image_file}")
+        raise UsageError(f"{source.argument} holds no kernel image, module, config or headers")
+
+
+def _addition(ranking: Ranking, sources: Sequence[Source], orders: Mapping[str, Sequence[str]]) -> Addition:
+    """`sources` are those of one argument."""
+    path, held = sources[0].argument, [(source, name) for source in sources for name in ranking.added.get(source, ())]
+    names = frozenset(name for source, name in held if ranking.in_use(source, name))
+    more = any(
+        each.images or each.ukis or each.headers or each.configs or (each.modules and each not in ranking.added)
+        for each in sources
+    )
+    if not names and not more:
+        raise UsageError(f"nothing in {path} would be used: {ranking.replacement(held[0][1])}")
+    return Addition(path, names, frozenset(name for name, order in orders.items() if names & {*order}), not more)
+
+
+def _with_modules(kernel: Kernel, sources: Sequence[Source], wanted: Sequence[str]) -> Kernel:
+    ranking, signed = Ranking(sources, kernel.release), _needs_signatures(kernel)
+    lists = [each for source in sources for each in of_release(source.builtin_lists, kernel.release)]
+    built_in = frozenset(name_of(line) for each in lists for line in each.read_text(errors="replace").split())
+    whole = ranking.has_tree or "m" not in (kernel.options or {}).values()
+    kernel = replace(kernel, whole=whole, built_in=built_in)
+    if not ranking.files:
+        return kernel
+    dependencies = modules.dependencies(ranking.files, kernel.release)
+    orders = {name: order for name in wanted if (order := dependencies.load_order(name))}
+    needed = sorted({name for order in orders.values() for name in order})
+    replacements = list(filter(None, map(ranking.replacement, needed)))
+    every_order = {name: dependencies.load_order(name) for name in ranking.files} if ranking.added else {}
+    additions = tuple(
+        _addition(ranking, [source for source in sources if source.argument == argument], every_order)
+        for argument in dict.fromkeys(source.argument for source in ranking.added)
+    )
+    theirs = [name for name in needed if ranking.is_users(name, asked_for=name in map(name_of, wanted))]
+    folder = modules.select({name: ranking.files[name] for name in needed}, kernel.release, signed, kernel.architecture)
+    for line in replacements:
+        progress.console.print(line)
+    if signed and (refused := modules.unsigned(folder)):
+        progress.console.print(
+            f"The kernel takes only signed modules, so cells that need {', '.join(refused)} cannot be judged. "
+            "Give the modules as `make modules_install` leaves them, which signs them."
+        )
+    return replace(
+        kernel,
+        modules=folder,
+        load_order={name: list(map(modules.file_name, order)) for name, order in orders.items()},
+        additions=additions,
+        users_modules=frozenset(map(modules.file_name, theirs)),
+    )
+
+
 def _open(paths: Sequence[Path], wanted_modules: Sequence[str], admit: Admit) -> Kernel:
     parts = gather(paths)
-    path = _the_image(parts, paths)
+    path = image_file = _the_image(parts, paths)
+    sources = list(parts.sources)
+    if image_file in parts.ukis:
+        path, initrd = _open_uki(image_file)
+        if not any(map(partial(holds_tree, release=image.release_of(path)), sources)):
+            initrd.modules = uki.modules_in(path.parent)
+            sources.append(initrd)
     architecture, sha256 = image.architecture_of(path), cache.sha256(path)
     read = architecture.read_image(path)
     admit(architecture)
@@ -131,28 +262,22 @@ def _open(paths: Sequence[Path], wanted_modules: Sequence[str], admit: Admit) ->
     kernel = Kernel(kept, version.release, sha256, options, None, vmlinux=vmlinux, architecture=architecture)
     kernel = replace(kernel, page_size=read.page_size, longest_arguments=read.longest_arguments)
     _require_testable(kernel, path)
+    _require_used(parts, image_file, kernel, chosen)
 
-    if files := of_release(parts.modules, version.release) or parts.modules:
-        selected = modules.select(files, version.release, wanted_modules, _needs_signatures(kernel), architecture)
-        kernel = replace(kernel, modules=selected, load_order=json.loads((selected / modules.INDEX).read_text()))
-        if _needs_signatures(kernel) and (refused := modules.unsigned(selected)):
-            progress.console.print(
-                f"The kernel takes only signed modules, so cells that need {', '.join(refused)} cannot be judged. "
-                "Give the modules as `make modules_install` leaves them, which signs them."
-            )
+    kernel = _with_modules(kernel, sources, wanted_modules)
     if kernel.lacks(["MODULES"]):
         chosen = "the kernel lacks CONFIG_MODULES; build it with that"
     elif option := _needs_signatures(kernel):
         chosen = f"the kernel takes only signed modules; build it without {option}"
     elif isinstance(chosen, Path) and isinstance(chosen := headers.canary_from(chosen, sha256, architecture), str):
-        progress.console.print(f"Variants that need the canary module will be n/a, as {chosen}")
+        progress.console.print(f"Variants that need the canary module cannot be judged, as {chosen}")
     kernel = replace(kernel, canary=chosen) if isinstance(chosen, Path) else replace(kernel, why_no_canary=chosen)
     return replace(kernel, layouts=layouts.of(kept, sha256, options, vmlinux, architecture))
 
 
 def _needs_signatures(kernel: Kernel) -> str:
     """The option that says so, or nothing."""
-    return "CONFIG_MODULE_SIG_FORCE" * ("MODULE_SIG_FORCE" in (kernel.options or ()))
+    return "CONFIG_MODULE_SIG_FORCE" if "MODULE_SIG_FORCE" in (kernel.options or ()) else ""
 
 
 def from_parts(paths: Sequence[Path], wanted_modules: Sequence[str], admit: Admit = lambda _: None) -> Kernel:

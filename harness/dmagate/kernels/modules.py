@@ -1,27 +1,35 @@
 """Picks the modules that a guest needs out of a kernel's, in the order in which they load."""
 
-import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import cross, elf
 from dmagate.errors import SetupError, UsageError
 from dmagate.host import cache, commands, progress
+from dmagate.kernels import depmod
 
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")
-INDEX = "index.json"
 WHOLE = "debug"  # the folder of the modules as they were before they were stripped
 SIGNATURE = b"~Module signature appended~\n"
 MAX_BYTES = 64 << 20  # the guest holds them twice while it boots
 
 
-def _plain_name(module: Path) -> str:
-    return module.name.partition(".ko")[0] + ".ko"
+@dataclass(frozen=True)
+class Info:
+    name: str
+    release: str
+    depends: list[str]
+
+
+def file_name(name: str) -> str:
+    return f"{name}.ko"
 
 
 def expand(module: Path, target: Path) -> None:
@@ -34,13 +42,37 @@ def expand(module: Path, target: Path) -> None:
                 raise UsageError(f"cannot decompress the module {module.resolve()}")
 
 
-def _check_release(module: Path, release: str) -> None:
-    try:
-        built_for = commands.output(["modinfo", "--field=vermagic", module]).partition(" ")[0]
-    except SetupError as error:
-        raise UsageError(f"{module.name} is not a kernel module: {error}") from error
-    if built_for != release:
-        raise UsageError(f"the modules are of another build: {module.name} is for {built_for}, not {release}")
+def _contents(module: Path) -> bytes:
+    with tempfile.NamedTemporaryFile(prefix="dmagate-") as plain:
+        expand(module, Path(plain.name))
+        return plain.read()
+
+
+def same(one: Path, other: Path) -> bool:
+    """However each is compressed."""
+    return one.samefile(other) or _contents(one) == _contents(other)
+
+
+def info(module: Path, called: str = "") -> Info:
+    stamp(module)
+    with tempfile.NamedTemporaryFile(prefix="dmagate-", suffix=".ko") as plain:
+        expand(module, Path(plain.name))
+        try:
+            name, magic, depends = (
+                commands.output(["modinfo", f"--field={field}", plain.name]).strip()
+                for field in ("name", "vermagic", "depends")
+            )
+        except SetupError as error:
+            raise UsageError(f"{called or module} is not a kernel module: {error}") from error
+    name = name if re.fullmatch(r"[\w-]+", name, re.A) else module.name
+    return Info(depmod.name_of(name), magic.partition(" ")[0], list(filter(None, depends.split(","))))
+
+
+def require_release(module: Path, release: str, called: str = "") -> None:
+    if (built_for := info(module, called).release) != release:
+        raise UsageError(
+            f"the modules are of another build: {called or module} is for {built_for or 'no kernel'}, not {release}"
+        )
 
 
 def unsigned(folder: Path) -> list[str]:
@@ -68,57 +100,49 @@ def _slim(folder: Path, signed: str, architecture: Architecture) -> None:
     )
 
 
-def _select(files: Sequence[Path], release: str, wanted: Sequence[str], into: Path) -> None:
-    with progress.step("resolving modules"), tempfile.TemporaryDirectory(prefix="dmagate-") as root:
-        stage = Path(root, "lib/modules", release)
-        stage.mkdir(parents=True)
-        by_rank = sorted(files, key=lambda file: "updates" in file.parts)  # as depmod ranks them
-        for file in {_plain_name(file): file for file in by_rank}.values():
-            if file.suffix == ".gz":  # Debian's kmod is built without zlib
-                expand(file, stage / _plain_name(file))
-            else:
-                (stage / file.name).symlink_to(file)
-        _check_release(min(stage.iterdir()), release)
-        commands.output(["depmod", "--basedir", root, "--config", "/dev/null", release])
-
-        index: dict[str, list[str]] = {}
-        for name in wanted:
-            probe = ["modprobe", "--config", "/dev/null", "--dirname", root, "--set-version", release]
-            try:
-                lines = commands.output([*probe, "--show-depends", name]).splitlines()
-            except SetupError:
-                continue  # built in or absent; the guest finds out which
-            needed = [Path(line.removeprefix("insmod ").strip()) for line in lines if line.startswith("insmod")]
-            index[name] = list(dict.fromkeys(map(_plain_name, needed)))
-            for module in needed:
-                _check_release(module, release)
-                expand(module, into / _plain_name(module))
-    (into / INDEX).write_text(json.dumps(index))
-
-
-def _stamp(file: Path) -> str:
+def stamp(file: Path) -> str:
     """depmod would pass over a file that it cannot read, and the driver would seem to be absent."""
     if not file.is_file():
         raise UsageError(f"the module {file} is a link to {os.path.realpath(file)}, which is not a file")
     with file.open("rb") as opened:
-        return f"{file} {(stat := os.fstat(opened.fileno())).st_size} {stat.st_mtime_ns}"
+        return f"{file} {(stat := os.fstat(opened.fileno())).st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def select(
-    files: Sequence[Path], release: str, wanted: Sequence[str], signed: str = "", architecture: Architecture = X86_64
-) -> Path:
-    """Return a folder of uncompressed modules, with an index of those that each wanted name needs.
+def _key(files: Mapping[str, Path]) -> str:
+    return cache.key(*(f"{name} {stamp(file)}" for name, file in sorted(files.items())))
+
+
+def dependencies(files: Mapping[str, Path], release: str) -> depmod.Dependencies:
+    """`files` is by the modules' names."""
+
+    def make(folder: Path) -> None:
+        with progress.step("resolving modules"), tempfile.TemporaryDirectory(prefix="dmagate-") as root:
+            stage = Path(root, "lib/modules", release)
+            stage.mkdir(parents=True)
+            for name, file in files.items():
+                if file.suffix == ".gz":  # Debian's kmod is built without zlib
+                    expand(file, stage / file_name(name))
+                else:
+                    (stage / f"{name}.ko{file.name.rpartition('.ko')[2]}").symlink_to(file)
+            commands.output(["depmod", "--basedir", root, "--config", "/dev/null", release])
+            for table in depmod.TABLES:
+                shutil.copyfile(stage / table, folder / table)
+
+    return depmod.Dependencies(cache.entry("depmod", _key(files), make))
+
+
+def select(files: Mapping[str, Path], release: str, signed: str = "", architecture: Architecture = X86_64) -> Path:
+    """Return a folder of these modules, uncompressed. `files` is by their names.
 
     `signed` is the kernel's option that demands signatures, if it has one.
     """
 
     def make(folder: Path) -> None:
-        _select(files, release, wanted, folder)
-        for module in folder.glob("*.ko"):
-            if elf.machine_of(module) != architecture.elf_machine:
-                raise UsageError(f"the modules are of another build: {module.name} is not for {architecture.name}")
+        for name, file in files.items():
+            expand(file, plain := folder / file_name(name))
+            require_release(plain, release, str(file))
+            if elf.machine_of(plain) != architecture.elf_machine:
+                raise UsageError(f"the modules are of another build: {file} is not for {architecture.name}")
         _slim(folder, signed, architecture)
 
-    return cache.entry(
-        "modules", cache.key(release, architecture.name, WHOLE, signed, *wanted, *map(_stamp, files)), make
-    )
+    return cache.entry("modules", cache.key(release, architecture.name, WHOLE, signed, _key(files)), make)

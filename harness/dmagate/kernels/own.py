@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dmagate.errors import SetupError, UsageError
-from dmagate.host import cache, commands
+from dmagate.host import cache
 from dmagate.kernels import modules
+from dmagate.kernels.depmod import name_of as name_of
 from dmagate.kernels.kernel import Kernel
 
 PREFIX = "own-"  # of its file in the guest, which may also hold the kernel's module of the same name
@@ -16,11 +17,6 @@ PREFIX = "own-"  # of its file in the guest, which may also hold the kernel's mo
 
 def is_file(module: str) -> bool:
     return module.endswith(modules.SUFFIXES)
-
-
-def name_of(module: str) -> str:
-    """As the kernel spells it. `module` is a name, or a file on the host or in the guest."""
-    return Path(module).name.partition(".ko")[0].rpartition(".")[2].replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -40,12 +36,12 @@ def _blamed(where: str) -> Iterator[None]:
 
 
 def read(path: str, where: str) -> Module:
-    name = f"{name_of(path)}.ko"
     with _blamed(f"{where}: {path}"):
+        info = modules.info(Path(path))
+        name = modules.file_name(info.name)
         key = cache.key(name, Path(path))
         file = cache.entry("own-modules", key, lambda folder: modules.expand(Path(path), folder / name)) / name
-        magic, depends = (commands.output(["modinfo", f"--field={field}", file]) for field in ("vermagic", "depends"))
-    return Module(file, magic.partition(" ")[0], list(filter(None, depends.strip().split(","))), where)
+    return Module(file, info.release, info.depends, where)
 
 
 def added(kernel: Kernel, given: Mapping[str, Module]) -> Kernel:
@@ -65,4 +61,5 @@ def added(kernel: Kernel, given: Mapping[str, Module]) -> Kernel:
 
     folder = cache.entry("modules", cache.key(str(kernel.modules), *names.values()), gather)
     order = {path: [*kernel.module_files(module.depends), names[path]] for path, module in given.items()}
-    return replace(kernel, modules=folder, load_order={**kernel.load_order, **order})
+    theirs = kernel.users_modules | {*names.values()}
+    return replace(kernel, modules=folder, load_order={**kernel.load_order, **order}, users_modules=theirs)

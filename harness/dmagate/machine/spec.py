@@ -1,6 +1,6 @@
 """Describes a virtual machine, and turns that into QEMU's command line."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,8 +89,17 @@ class Spec:
         """The files, in the order in which they load. A user's own takes the place of the kernel's of that name."""
         names = (*self.iommu.modules, *FIREWALL_MODULES, *self.protection.modules, *self.device.modules)
         files = self.kernel.module_files([*names, *self.peer.modules])
-        theirs = {own.name_of(file): file for file in files if file.startswith(own.PREFIX)}
-        return list(dict.fromkeys(theirs.get(own.name_of(file), file) for file in files))
+        orders = (self.kernel.load_order.get(name) for name in names if own.is_file(name))
+        theirs = {own.name_of(order[-1]): order for order in orders if order}
+
+        def loaded(file: str, waiting: frozenset[str]) -> Iterator[str]:
+            """What a user's module needs comes before it, wherever it stands in."""
+            *needs, last = theirs.get(name := own.name_of(file), [file])
+            if name not in waiting:
+                yield from (each for need in needs for each in loaded(need, waiting | {name}))
+                yield last
+
+        return list(dict.fromkeys(each for file in files for each in loaded(file, frozenset())))
 
     @property
     def given_arguments(self) -> list[str]:

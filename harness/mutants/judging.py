@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Exit
 from dmagate.results import store
 from mutants.naming import is_named
 from mutants.planting import PARAMETER

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dmagate.errors import SetupError, UsageError
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Exit
 from dmagate.host import commands
 from dmagate.scenarios import catalogue
 from mutants import building, planting, regressions, summary

@@ -1,6 +1,7 @@
 import pytest
 from helpers import Dmagate
 from hypothesis import settings
+from in_process import command as command
 
 from dmagate.cli.common import prepare
 

@@ -13,6 +13,7 @@ from dmagate.architectures import ARM64
 from dmagate.builds import foreign, linux
 from dmagate.builds.tree import build_tree
 from dmagate.host import cache
+from dmagate.results import migration
 from dmagate.results.model import Cell, Results
 from dmagate.sources import debian, origin
 from dmagate.sources.changes import CHANGES
@@ -95,8 +96,10 @@ def cell(verdict, protection="strict", weakness="window", name="a.b", variants=N
 
 
 def results_of(*cells, **more):
-    fields = {"format": 1, "complete": True, "seed": 0, "accel": "tcg", "qemu": "11.1.4", "cells": list(cells)}
-    return Results(**fields | {"kernel": {"release": "6.12", "sha256": "0" * 64}} | more)
+    """As a file with these fields is loaded."""
+    fields = {"format": 1, "complete": True, "seed": 0, "accel": "tcg", "qemu": "11.1.4"}
+    fields |= {"kernel": {"release": "6.12", "sha256": "0" * 64}, "cells": [each.model_dump() for each in cells]}
+    return migration.opened(Results, fields | more)
 
 
 def debian_package(pattern, suite=None):

@@ -1,6 +1,5 @@
 """From the plugin's events to causes, their standing against a baseline, and their reports. No guest is booted."""
 
-import json
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -15,16 +14,15 @@ from dmagate.audit.blame import Setting
 from dmagate.audit.model import Audit, Audited
 from dmagate.audit.polling import AT_ONCE, Polls
 from dmagate.audit.sightings import Code, Flag, Route, Seen, Sighting
-from dmagate.gate.rules import Exit
+from dmagate.gate.audits import judge
 from dmagate.guest.symbols import Symbols
-from dmagate.host import paths
 from dmagate.machine.plugins import Event, Site
 from dmagate.machine.tables import PROTECTIONS
-from dmagate.reports import audit_ci, files
+from dmagate.reports import ci, files
 from dmagate.reports import findings as terminal
-from dmagate.reports.causes import Report
+from dmagate.reports.causes import report
+from dmagate.results import migration
 
-RELEASED = paths.ROOT / "harness/tests/released-audit.json"
 RX, TX = Route("nic_refill", True), Route("nic_xmit", False)
 LOANS = ((RX, Flag.BESIDE), (TX, Flag.BESIDE))
 LATE_DATA, BESIDE_DATA = Flag.LATE | Flag.DATA, Flag.BESIDE | Flag.DATA
@@ -65,7 +63,8 @@ def audit_of(*seen, protection="deferred", loans=LOANS, late=True, lines=None):
 
 def as_released(audit):
     kept = [each.model_dump(exclude={"causes", "polled"}) for each in audit.findings if not each.polled]
-    return Audit(format=1, audited=[each.model_dump(exclude={"possible"}) for each in audit.audited], findings=kept)
+    audited = [each.model_dump(exclude={"possible"}) for each in audit.audited]
+    return migration.opened(Audit, {"format": 1, "audited": audited, "findings": kept})
 
 
 def changes(audit, baseline):
@@ -174,7 +173,7 @@ def test_a_cause_that_has_grown_names_the_new_function_first(capsys):
     old = [saw(f"f{number}", Flag.UNBOUNDED | Flag.DATA, count=9) for number in range(6)]
     found = audit_of(*old, saw("culprit", Flag.UNBOUNDED | Flag.DATA), protection="damn")
     compare(found, baseline := audit_of(*old, protection="damn"))
-    terminal.show(Report(found, baseline, Exit.FAILED))
+    terminal.show(judge(found, baseline, {}))
     news = capsys.readouterr().out.partition("\n\n")[0]
     assert "in: culprit, f0" in news
     assert news.count("a new double-read") == news.count("a new double-read in streaming memory, in culprit") == 1
@@ -183,6 +182,7 @@ def test_a_cause_that_has_grown_names_the_new_function_first(capsys):
 def test_a_fixed_cause_is_gone_and_is_new_if_it_returns():
     fixed = [each for each in STOCK if not each.has(Flag.SHARED_INFO)]
     assert [each.id for each in gone(audit_of(*fixed), audit_of(*STOCK))] == ["shared-info"]
+    assert "# Gone: deferred, nic: skb_shared_info" in ci.tap(report(judge(audit_of(*fixed), audit_of(*STOCK), {})))
     assert changes(audit_of(*STOCK), audit_of(*fixed)) == {"shared-info": "new"}
 
 
@@ -212,19 +212,6 @@ def test_a_polled_word_is_advisory_only_alone_and_only_against_a_baseline_withou
     new = {"double-read:coherent:nic_clean": "new"}
     assert changes(audit_of(*STOCK, polled), baseline) == new
     assert changes(audit_of(*STOCK, polled, ring("nic_clean", pc=2)), as_released(baseline)) == new
-
-
-def test_the_released_file_opens_whole(tmp_path):
-    written = json.loads(RELEASED.read_text())
-    model.save(model.load(RELEASED), tmp_path)
-    again = json.loads((tmp_path / model.FILE).read_text())
-    assert again["causes"] is None
-    for part in ("audited", "findings"):
-        assert all(old.items() <= new.items() for old, new in zip(written[part], again[part], strict=True))
-    files.refresh_page(tmp_path)
-    page = (tmp_path / files.PAGE).read_text()
-    assert page.count('<th scope="row">') == len(written["findings"])
-    assert "This audit.json has no causes" in page
 
 
 POLL, HANDLER, DECIDER, CLEARER, READER_BACK, FIRST = range(1, 7)
@@ -276,33 +263,44 @@ def failed(function="nic_clean", line="drivers/nic.c:7"):
     planted = ring(function, pc=9)
     audit, baseline = audit_of(*STOCK, planted, ring("nic_irq", polled=True), lines={9: line}), audit_of(*STOCK)
     compare(audit, baseline := as_released(baseline))
-    return Report(audit, baseline, Exit.FAILED)
+    return judge(audit, baseline, {})
 
 
 def test_every_report_starts_with_the_new_cause_and_its_line(tmp_path, capsys):
-    model.save((report := failed()).audit, tmp_path)
+    model.save((judged := failed()).results, tmp_path)
     files.refresh_page(tmp_path)
-    files.write_audit(report, tmp_path)
-    terminal.show(report)
-    texts = [capsys.readouterr().out, *((tmp_path / name).read_text() for name in (files.PAGE, *files.AUDIT_FORMATS))]
+    files.write(report(judged), files.AUDIT, tmp_path)
+    terminal.show(judged)
+    texts = [capsys.readouterr().out, *((tmp_path / name).read_text() for name in (files.PAGE, *files.AUDIT))]
     for text in texts:
         assert text.index("nic_clean (drivers/nic.c:7)") < text.index("stays writable after its unmap")
     for text in texts[:2]:
         assert text.index("fix", text.index("stays writable after its unmap")) < text.index("nft_do_chain")
-    suite = ElementTree.fromstring(audit_ci.junit(report))[0]
+    suite = ElementTree.fromstring(ci.junit(report(judged)))[0]
     assert [suite.get(name) for name in ("failures", "errors", "skipped")] == ["1", "0", "1"]
-    assert "\nnot ok 1 deferred.nic.double-read:coherent:nic_clean\n" in audit_ci.tap(report)
+    assert "\nnot ok 1 deferred.nic.double-read:coherent:nic_clean\n" in ci.tap(report(judged))
 
 
-@pytest.mark.parametrize("code", [Exit.PASSED, Exit.CANNOT_JUDGE, Exit.NOTHING_APPLIES])
-def test_ci_is_green_only_if_the_exit_code_is(code):
-    report = Report(audit_of(*STOCK), None, code)
-    assert ("not ok" in audit_ci.tap(report)) == ("<error" in audit_ci.junit(report)) == (code is not Exit.PASSED)
+@pytest.mark.parametrize(
+    ("outcomes", "complete", "code"),
+    [
+        (["done"], True, 0),
+        (["done", "n/a"], True, 0),
+        (["done"], False, 3),
+        (["done", "inconclusive"], True, 3),
+        (["n/a"], True, 4),
+    ],
+)
+def test_ci_is_green_only_if_the_exit_code_is(outcomes, complete, code):
+    audited = [Audited(protection="strict", device=f"d{n}", outcome=each) for n, each in enumerate(outcomes)]
+    judged = judge(Audit(format=1, complete=complete, audited=audited, findings=[]), None, {})
+    assert judged.exit == code
+    assert ("not ok" in ci.tap(report(judged))) == ("<error" in ci.junit(report(judged))) == bool(code)
 
 
 def test_the_terminal_leaves_a_crowd_of_bystanders_to_the_page(capsys):
     crowd = [saw(f"f{number}", LATE_DATA, after="bystander") for number in range(40)]
-    terminal.show(Report(audit_of(*crowd, ring("nic_poll", after="nic_refill")), None, Exit.PASSED))
+    terminal.show(judge(audit_of(*crowd, ring("nic_poll", after="nic_refill")), None, {}))
     shown = capsys.readouterr().out
     assert "41 findings; report.html has the 40" in shown
     assert "nic_poll, after nic_refill" in shown
@@ -311,14 +309,14 @@ def test_the_terminal_leaves_a_crowd_of_bystanders_to_the_page(capsys):
 
 def test_a_guests_names_stay_text(tmp_path, capsys):
     def page(text):
-        model.save(failed(f"nic_{text}", text).audit, tmp_path)
+        model.save(failed(f"nic_{text}", text).results, tmp_path)
         files.refresh_page(tmp_path)
         return (tmp_path / files.PAGE).read_text()
 
     assert tags_of(page(HOSTILE)) == tags_of(page("0"))
     hostile, harmless = failed(f"nic_{HOSTILE}", HOSTILE), failed()
-    assert len(ElementTree.fromstring(audit_ci.junit(hostile))[0]) == len(harmless.audit.causes) + 2
-    for render in (audit_ci.tap, audit_ci.markdown):
-        assert len(render(hostile).splitlines()) == len(render(harmless).splitlines())
+    assert len(ElementTree.fromstring(ci.junit(report(hostile)))[0]) == len(harmless.results.causes) + 2
+    for render in (ci.tap, ci.markdown):
+        assert len(render(report(hostile)).splitlines()) == len(render(report(harmless)).splitlines())
     terminal.show(hostile)
     assert "\x1b" not in capsys.readouterr().out

@@ -14,7 +14,6 @@ from dmagate.gate import waivers
 from dmagate.host import paths
 from dmagate.results import store
 
-BASELINE = paths.ROOT / "results/baseline/results.json"
 WAIVER = '[[waiver]]\ncell = "a.b.*"\nreason = "known"\n'
 
 
@@ -23,21 +22,11 @@ def write(folder, *cells, **more):
     return folder / "results.json"
 
 
-def test_format_1_opens_whole_also_with_unknown_fields(tmp_path):
-    written = json.loads((paths.ROOT / "harness/tests/format-1.json").read_text())
-    store.save(store.load(paths.ROOT / "harness/tests/format-1.json"), tmp_path)
-    again = json.loads((tmp_path / "results.json").read_text())
-    assert written.pop("cells")[0].items() <= again["cells"][0].items()
-    assert written.pop("kernel").items() <= again["kernel"].items()
-    assert written.items() <= again.items()
-
-
-@pytest.mark.parametrize("file", ["baseline/results", "bench", "audit"])
-def test_the_published_schema_is_current_and_fits_the_baseline(dmagate, file):
-    name = file.removeprefix("baseline/")
+@pytest.mark.parametrize("name", ["results", "bench", "audit"])
+def test_the_published_schema_is_current_and_fits_the_released_files(command, name):
     schema = json.loads((paths.ROOT / f"docs/{name}.schema.json").read_text())
-    assert json.loads(dmagate("schema", *[name] * (name != "results")).stdout) == schema
-    jsonschema.validate(json.loads((paths.ROOT / f"results/{file}.json").read_text()), schema)
+    assert json.loads(command("schema" if name == "results" else f"schema {name}").stdout) == schema
+    jsonschema.validate(json.loads((paths.ROOT / f"harness/tests/released/{name}.json").read_text()), schema)
 
 
 @pytest.mark.parametrize(
@@ -52,9 +41,9 @@ def test_the_published_schema_is_current_and_fits_the_baseline(dmagate, file):
     ],
     ids=lambda value: value[:20],
 )
-def test_a_bad_baseline_is_refused_before_any_work(dmagate, tmp_path, text, cause):
+def test_a_bad_baseline_is_refused_before_any_work(command, tmp_path, text, cause):
     (tmp_path / "old.json").write_text(text)
-    assert cause in dmagate("run --baseline old.json").exits(2).stderr
+    assert cause in command("run --baseline old.json").exits(2).stderr
     assert not (tmp_path / "dmagate-out").exists()
 
 
@@ -62,9 +51,9 @@ def test_a_bad_baseline_is_refused_before_any_work(dmagate, tmp_path, text, caus
     "text",
     [WAIVER, "\ufeff" + WAIVER.replace("\n", "\r\n"), WAIVER + 'until = "2999-01-01"', WAIVER.replace('"a.b', '" A.b')],
 )
-def test_waivers_as_people_write_them(dmagate, tmp_path, text):
+def test_waivers_as_people_write_them(command, tmp_path, text):
     (tmp_path / "w.toml").write_text(text)
-    ran = dmagate("report --waivers w.toml", write(tmp_path, cell("exposed"))).exits(0)
+    ran = command("report --waivers w.toml", write(tmp_path, cell("exposed"))).exits(0)
     assert "is waived" in ran.stdout
 
 
@@ -75,9 +64,13 @@ def test_waivers_as_people_write_them(dmagate, tmp_path, text):
         (WAIVER + 'until = "01/02/2027"', "until"),
         (WAIVER.replace("known", " "), "reason"),
         (WAIVER.replace('"a.b.*"', "a.b.*"), "line 2"),
+        (WAIVER + 'lacks = "canary"', "lacks.1: .*'canary-module', 'second-cpu'"),
+        (WAIVER + "lacks = []", "lacks: .*at least 1"),
+        (WAIVER + 'lacks = " "', "lacks.1"),
+        (WAIVER + "lacks = false", "lacks.1"),
         ("#" * (2 << 20), "larger than 1 MiB"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_bad_waiver_is_refused(tmp_path, text, cause):
     (tmp_path / "w.toml").write_text(text)
@@ -85,35 +78,44 @@ def test_a_bad_waiver_is_refused(tmp_path, text, cause):
         waivers.load(tmp_path / "w.toml")
 
 
+@pytest.mark.parametrize("text", ['["canary-module", "ipv6"]', '[" Canary Module", "IPv6 "]', '"CANARY_MODULE, ipv6"'])
+def test_pieces_as_people_write_them(tmp_path, text):
+    (tmp_path / "w.toml").write_text(f"{WAIVER}lacks = {text}")
+    assert [each.recorded().lacks for each in waivers.load(tmp_path / "w.toml")] == [["canary-module", "ipv6"]]
+
+
 @given(st.data())
 def test_a_damaged_file_either_loads_or_is_a_usage_error(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "damaged"
-    for load, good in ((store.load, results_of(cell("blocked")).model_dump_json()), (waivers.load, WAIVER)):
+    for load, good in (
+        (store.load, results_of(cell("blocked")).model_dump_json()),
+        (waivers.load, WAIVER + 'lacks = ["ipv6"]'),
+    ):
         at = data.draw(st.integers(0, len(good)))
         path.write_bytes(good[:at].encode() + data.draw(st.binary(max_size=4)) + good[at + 1 :].encode())
         with suppress(UsageError):
             assert load(path) is not None
 
 
-def test_compare_judges_by_the_baseline(dmagate, tmp_path):
+def test_compare_judges_by_the_baseline(command, tmp_path):
     old, new = (
         write(tmp_path / "old", cell("blocked", "deferred")),
         write(tmp_path / "new", cell("exposed", "deferred")),
     )
-    assert dmagate("compare", old, new).exits(1).stdout.startswith("a.b.deferred.e1000e.intel fails")
-    assert "has improved" in dmagate("compare", new, old).exits(0).stdout
+    assert command("compare", old, new).exits(1).stdout.startswith("a.b.deferred.e1000e.intel fails")
+    assert "has improved" in command("compare", new, old).exits(0).stdout
 
 
-def test_merge_refuses_what_does_not_belong_together(dmagate, tmp_path):
+def test_merge_refuses_what_does_not_belong_together(command, tmp_path):
     one = write(tmp_path / "1", cell("blocked"))
     other_kernel = write(tmp_path / "2", kernel={"release": "6.12", "sha256": "1"})
     other_plan = write(tmp_path / "3", plan={"cells": [], "applicable": 0})
-    assert "different kernels" in dmagate("merge", one, other_kernel).exits(2).stderr
-    assert "different plans" in dmagate("merge", one, other_plan).exits(2).stderr
+    assert "different kernels" in command("merge", one, other_kernel).exits(2).stderr
+    assert "different plans" in command("merge", one, other_plan).exits(2).stderr
     for field, value, cause in (("seed", 1, "seeds: 1 and 0"), ("qemu", "9", "QEMU"), ("accel", "kvm", "accelerators")):
         with pytest.raises(UsageError, match=cause):
             store.merge([(one, results_of()), (one, results_of(**{field: value}))])
-    assert "each shard once" in dmagate("merge", one, one).exits(2).stderr
+    assert "each shard once" in command("merge", one, one).exits(2).stderr
 
 
 def test_a_failed_write_keeps_the_earlier_results(dmagate, tmp_path):
@@ -124,39 +126,30 @@ def test_a_failed_write_keeps_the_earlier_results(dmagate, tmp_path):
     assert [path.read_bytes() for path in ran.out.iterdir()] == [earlier]
 
 
-def test_a_run_does_not_overwrite_its_own_baseline(dmagate, tmp_path):
+def test_a_run_does_not_overwrite_its_own_baseline(command, tmp_path):
     write(tmp_path / "dmagate-out", cell("blocked"))
-    assert "would overwrite the baseline" in dmagate("run --baseline dmagate-out/results.json").exits(2).stderr
+    assert "would overwrite the baseline" in command("run --baseline dmagate-out/results.json").exits(2).stderr
 
 
-def test_a_file_without_claims_has_those_of_the_first_release():
-    claims = store.load(paths.ROOT / "harness/tests/format-1.json").claims
-    assert (claims["strict"].weaknesses, claims["as-shipped"].as_found) == (["unmapped", "rights", "window"], True)
-
-
-def test_the_committed_baseline_passes_against_itself(dmagate):
-    assert "Note: compared" in dmagate("compare", BASELINE, BASELINE).exits(0).stdout
-
-
-def test_waiver_files_add_up_and_a_stray_waiver_is_named(dmagate, tmp_path):
+def test_waiver_files_add_up_and_a_stray_waiver_is_named(command, tmp_path):
     (tmp_path / "1.toml").write_text(WAIVER + WAIVER.replace("a.b.*", "pool.*.igb.*"))
     (tmp_path / "2.toml").write_text(WAIVER.replace("a.b.*", "pool.*.nvmee.*"))
-    said = dmagate("report --waivers 1.toml --waivers 2.toml", write(tmp_path, cell("exposed"))).exits(0).stdout
+    said = command("report --waivers 1.toml --waivers 2.toml", write(tmp_path, cell("exposed"))).exits(0).stdout
     assert "pool.*.nvmee.* matches no cell of the catalogue" in said
     assert "igb" not in said
 
 
-def test_results_remember_what_they_were_judged_against(dmagate, tmp_path):
+def test_results_remember_what_they_were_judged_against(command, tmp_path):
     old = write(tmp_path / "old", cell("blocked", "deferred"))
-    dmagate("merge --baseline old", write(tmp_path / "new", cell("exposed", "deferred"))).exits(1)
+    command("merge --baseline old", write(tmp_path / "new", cell("exposed", "deferred"))).exits(1)
     old.unlink()
-    assert 'failures="1"' in (dmagate("report dmagate-out").exits(1).out / "junit.xml").read_text()
-    dmagate("merge dmagate-out --out again").exits(1)
-    dmagate("report dmagate-out --afresh").exits(0)
+    assert 'failures="1"' in (command("report dmagate-out").exits(1).out / "junit.xml").read_text()
+    command("merge dmagate-out --out again").exits(1)
+    command("report dmagate-out --afresh").exits(0)
 
 
-def test_shards_that_were_judged_differently_need_new_terms(dmagate, tmp_path):
+def test_shards_that_were_judged_differently_need_new_terms(command, tmp_path):
     waived = {"day": "2026-01-01", "waivers": [{"cell": "*", "reason": "known"}]}
     shards = write(tmp_path / "1", cell("exposed"), terms=waived), write(tmp_path / "2", cell("exposed", name="c.d"))
-    assert "differ in their waivers" in dmagate("merge", *shards).exits(2).stderr
-    dmagate("merge --afresh", *shards).exits(1)
+    assert "differ in their waivers" in command("merge", *shards).exits(2).stderr
+    command("merge --afresh", *shards).exits(1)

@@ -14,16 +14,16 @@ from scapy.layers.inet6 import IPv6
 
 from dmagate.bench import rows
 from dmagate.cli.common import claims
-from dmagate.gate import terms
+from dmagate.gate import benches, criteria
 from dmagate.gate.rules import judge
 from dmagate.host import paths
-from dmagate.reports import changes, ci, costs, files, groups, html, story, terminal
+from dmagate.reports import changes, ci, costs, files, groups, html, runs, story, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.results import store
-from dmagate.results.model import Claims, first_claims
+from dmagate.results.model import Claims
 
-RUN = store.load(paths.ROOT / "results/baseline/results.json")
+RUN = store.load(paths.ROOT / "harness/tests/released/results.json")
 BENCH = rows.load(paths.ROOT / "results/bench.json")
 CELLS = {each.id: each for each in RUN.cells}
 
@@ -39,7 +39,7 @@ def told(verdict, before, after, *actions):
 
 
 def against(new, old):
-    return judge(new.model_copy(update={"terms": terms.of(new, old)}))
+    return judge(new.model_copy(update={"terms": criteria.of(new, old)}))
 
 
 def of_run(*ids):
@@ -54,9 +54,15 @@ def facts(topic):
 def everywhere(capsys):
     def texts(judgement, bench=None):
         terminal.show(judgement, bench)
-        junit = "\n".join(ElementTree.fromstring(ci.junit(judgement, bench)).itertext())
+        junit = "\n".join(ElementTree.fromstring(ci.junit(runs.report(judgement, bench))).itertext())
         page = markup.unescape(html.page(judgement, bench))
-        return capsys.readouterr().out, junit, ci.tap(judgement, bench), ci.markdown(judgement, bench), page
+        return (
+            capsys.readouterr().out,
+            junit,
+            ci.tap(runs.report(judgement, bench)),
+            ci.markdown(runs.report(judgement, bench)),
+            page,
+        )
 
     return texts
 
@@ -106,7 +112,7 @@ def test_a_change_is_the_devices_only_if_its_write_made_it(action):
     assert said["changed by no recorded write"] == "UDP destination port, 7000 to 7001"
 
 
-def test_every_committed_cell_tells_its_story():
+def test_every_released_cell_tells_its_story():
     for each in RUN.cells:
         said, shown = dict(story.of(each)), Evidence.of(each)
         assert "changed by no recorded write" not in said, each.id
@@ -114,7 +120,7 @@ def test_every_committed_cell_tells_its_story():
             assert "tried" in said and not {"hit", "changed, to no effect"} & said.keys(), each.id
             assert ("no harm" in said) == any(action.accepted for action in shown.actions), each.id
             assert "stopped by" in said or "no harm" in said, each.id
-            assert any(story.witnessed(each).values()), each.id
+            assert any(variant.witnessed for variant in each.variants.values()), each.id
         elif each.verdict == "exposed" and each.scenario.split(".")[1] in ("forward", "neighbour", "rewrite"):
             assert "destination port, 7000 to 7001" in said["hit"], each.id
             assert "TTL" not in said["hit"] and "hop" not in said["hit"], each.id
@@ -160,7 +166,7 @@ JSON = st.recursive(
 @given(st.dictionaries(st.sampled_from(list(Evidence.model_fields)), JSON, max_size=4))
 def test_evidence_of_any_shape_leaves_the_failure_readable(evidence):
     judgement = judge(results_of(cell("exposed", evidence=evidence), cell("blocked", "damn", evidence=evidence)))
-    assert "# a.b.strict.e1000e.intel fails (weakness: window)" in ci.tap(judgement)
+    assert "# a.b.strict.e1000e.intel fails (weakness: window)" in ci.tap(runs.report(judgement))
     assert "The gate failed" in html.page(judgement)
 
 
@@ -183,9 +189,9 @@ def test_a_protection_that_was_not_shown_to_block_is_no_remedy(doubtful):
 
 
 def test_the_arguments_are_those_in_the_results():
-    own = first_claims() | {"mine": Claims(weaknesses=["window"], append="mine=1")}
+    own = results_of().claims | {"mine": Claims(weaknesses=["window"], append="mine=1")}
     assert Choices(results_of(claims=own)).selection("mine") == "mine, booted with mine=1"
-    assert claims()["strict"].append == first_claims()["strict"].append
+    assert claims()["strict"].append == results_of().claims["strict"].append
     assert "external port" in Choices(results_of(claims=claims())).selection("untrusted")
 
 
@@ -208,7 +214,8 @@ def test_a_bench_without_off_says_what_is_missing_and_gives_the_throughput(capsy
         row for row in BENCH.rows if row.protection in ("deferred", "strict") and row.key[:2] == ("tcp-rx", "e1000e")
     ]
     full = {row.protection: row.value for row in two if row.kind == "modelled"}
-    costs.show(BENCH.model_copy(update={"rows": [row for row in two if row.kind != "modelled"]}), [])
+    counted = BENCH.model_copy(update={"rows": [row for row in two if row.kind != "modelled"]})
+    costs.show(benches.judge(counted, None, 5, {}))
     said = capsys.readouterr().out
     assert "off was not measured" in said and "claims to close: window" in said
     assert f"{full['strict'] / full['deferred']:.2f} times its throughput (modelled)" in said
@@ -255,7 +262,9 @@ def test_a_diff_sees_variants_and_names_the_parts_that_a_plan_lacks():
     old, new = ({"one": "exposed", "two": verdict} for verdict in ("blocked", "exposed"))
     [diff] = changes.of(against(results_of(cell("exposed", variants=new)), results_of(cell("exposed", variants=old))))
     assert facts(diff)["worse"].endswith("(two: blocked to exposed)")
-    [diff] = changes.of(against(results_of(*(each for each in RUN.cells if each.device != "nvme")), RUN))
+    nic = [cell("blocked", name=f"a.n{number}") for number in range(4)]
+    disk = [each.model_copy(update={"id": each.id.replace("e1000e", "nvme")}) for each in nic]
+    [diff] = changes.of(against(results_of(*nic), results_of(*nic, *disk)))
     assert facts(diff)["only in the baseline"].endswith("cells: device nvme")
 
 
@@ -267,20 +276,20 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
     one[0].evidence["traces"] = {"mapped by": ["map_it"]}
     one.append(failing("sweep.window", "cached", detail="smallest case: 1 byte", command="again"))
     judgement = judge(results_of(*one, failing("b.b", "live"), failing("c.c", "cached", "subpage")))
-    assert [len(group.others) for group in groups.of(judgement.findings)] == [12, 0, 0]
+    assert [len(group.others) for group in groups.of(judgement.cases)] == [12, 0, 0]
     terminal.show(judgement)
     said = capsys.readouterr().out
     assert said.startswith("sweep.window.hardened.e1000e.intel fails (weakness: window)\n")
-    for text in (said, ci.markdown(judgement)):
+    for text in (said, ci.markdown(runs.report(judgement))):
         assert text.count("repeat: again") == text.count("map_it") == 1 and "detail: smallest case: 1 byte" in text
         assert all(f"{each.id} fails (weakness: window)" in text for each in one)
 
 
-def test_report_explains_the_cells_that_are_asked_for(dmagate, tmp_path):
+def test_report_explains_the_cells_that_are_asked_for(command, tmp_path):
     store.save(of_run("pool.handle.hardened.nvme.intel", "pool.handle.strict.nvme.intel"), tmp_path)
-    said = dmagate("report . --cell *.hardened.*").exits(0).stdout
+    said = command("report . --cell *.hardened.*").exits(0).stdout
     assert "the pool did not hand out the forged value" in said and "strict" not in said
-    assert "matches no cell" in dmagate("report . --cell nope").exits(2).stderr
+    assert "matches no cell" in command("report . --cell nope").exits(2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
 
 

@@ -5,8 +5,8 @@ from helpers import cell, results_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.gate import rules, terms
-from dmagate.gate.rules import Status
+from dmagate.gate import criteria, rules
+from dmagate.gate.cases import Status
 from dmagate.results.model import RecordedWaiver as Waiver
 from dmagate.results.model import Verdict, shard_of
 
@@ -15,7 +15,7 @@ OTHER = cell("blocked", name="c.d", in_force=True)
 
 
 def judge(results, baseline=None, **more):
-    return rules.judge(results.model_copy(update={"terms": terms.of(results, baseline, **more)}))
+    return rules.judge(results.model_copy(update={"terms": criteria.of(results, baseline, **more)}))
 
 
 def code(now, before=None, **more):
@@ -88,7 +88,7 @@ def test_an_empty_shard_passes_unless_the_whole_plan_is_empty():
 
 def test_an_improvement_is_pointed_out():
     judgement = judge(results_of(cell("blocked")), results_of(cell("exposed")))
-    assert (judgement.exit, judgement.findings[0].status) == (0, Status.IMPROVED)
+    assert (judgement.exit, judgement.cases[0].status) == (0, Status.IMPROVED)
 
 
 def test_a_waiver_lasts_through_its_last_day():
@@ -209,8 +209,8 @@ def test_a_waiver_that_is_not_needed_is_named():
 
 def test_a_shipped_waiver_excuses_only_a_broken_claim():
     shipped = [Waiver(cell="a.*", reason="known", shipped=True)]
-    [finding] = judge(results_of(cell("exposed")), waivers=shipped).findings
-    assert (finding.status, "dmagate's own waiver for a.*: known" in finding.why) == (Status.WAIVED, True)
+    [case] = judge(results_of(cell("exposed")), waivers=shipped).cases
+    assert (case.status, "dmagate's own waiver for a.*: known" in case.why) == (Status.WAIVED, True)
     assert code(cell("exposed"), cell("blocked"), waivers=shipped) == 1
     assert judge(results_of(cell("inconclusive", in_force=True), OTHER), waivers=shipped).exit == 3
     assert judge(results_of(cell("blocked")), waivers=shipped).notes == []

@@ -56,7 +56,7 @@ from dmagate.results.model import Cell
 from dmagate import errors
 from dmagate.cell.run import Run
 def run(self, keys):
-    self._found.cells.append(Cell.model_validate_json({cell(verdict).model_dump_json()!r}))
+    self._found.cells.append(Cell.model_validate_json({results_of(cell(verdict)).cells[0].model_dump_json()!r}))
     raise errors.SetupError("a worker failed")
 Run.run = run"""
     ran = dmagate(R, sabotage=sabotage).exits(code)
@@ -64,32 +64,32 @@ Run.run = run"""
     assert "not ok" in (ran.out / "results.tap").read_text()
 
 
-def test_a_failed_gate_outranks_a_report_that_cannot_be_written(dmagate, tmp_path):
-    assert "cannot write" in dmagate("report --out /proc/x", leave(tmp_path, cell("exposed"))).exits(1).stderr
+def test_a_failed_gate_outranks_a_report_that_cannot_be_written(command, tmp_path):
+    assert "cannot write" in command("report --out /proc/x", leave(tmp_path, cell("exposed"))).exits(1).stderr
 
 
 @pytest.mark.parametrize("words", ["run -p nope", "run --no-such-option", "run --kernel missing", "merge missing"])
-def test_an_early_end_moves_the_earlier_files_aside(dmagate, tmp_path, words):
+def test_an_early_end_moves_the_earlier_files_aside(command, tmp_path, words):
     out = leave(tmp_path / "out", cell("blocked"))
     earlier = names(out)
     (out / "cells/notes.txt").touch()
-    dmagate(f"{words} --out=out").exits(2)
+    command(f"{words} --out=out").exits(2)
     assert names(out) == {"cells/notes.txt", *(f"outdated/{name}.old" for name in earlier)}
 
 
-def test_an_early_end_of_a_bench_moves_only_its_own_files(dmagate, tmp_path):
+def test_an_early_end_of_a_bench_moves_only_its_own_files(command, tmp_path):
     out = leave(tmp_path / "dmagate-out", cell("blocked"))
     earlier = names(out)
     (out / "bench.json").write_text('{"format": 1, "rows": []}')
     files.refresh_page(out)
-    dmagate("bench nope").exits(2)
+    command("bench nope").exits(2)
     assert names(out) == {*earlier, "outdated/bench.json.old"}
     assert 'id="costs"' not in (out / "report.html").read_text()
 
 
-def test_an_early_end_leaves_its_baseline_in_place(dmagate, tmp_path):
+def test_an_early_end_leaves_its_baseline_in_place(command, tmp_path):
     out = leave(tmp_path / "dmagate-out", cell("blocked"))
-    assert dmagate("run --baseline dmagate-out/results.json").exits(2).cell["verdict"] == "blocked"
+    assert command("run --baseline dmagate-out/results.json").exits(2).cell["verdict"] == "blocked"
     assert not (out / "junit.xml").exists()
 
 
@@ -99,22 +99,22 @@ def test_nothing_of_an_earlier_run_outlives_its_results(dmagate, reference, tmp_
     assert {path.name for path in out.iterdir()} == {"results.json", *outputs.RUN.reports}
 
 
-def test_a_folder_takes_one_run_at_a_time(dmagate, tmp_path):
+def test_a_folder_takes_one_run_at_a_time(command, tmp_path):
     out = leave(tmp_path / "dmagate-out", cell("blocked"))
     earlier = names(out)
     with outputs.RUN.held(out):
         for words in (EMPTY_SHARD, "report dmagate-out", "merge dmagate-out"):
-            assert "another dmagate is writing" in dmagate(words).exits(2).stderr
-        dmagate("run -p nope").exits(2)
+            assert "another dmagate is writing" in command(words).exits(2).stderr
+        command("run -p nope").exits(2)
     assert names(out) == earlier
 
 
 @pytest.mark.parametrize("out", ["1", "3"])
-def test_merge_keeps_the_evidence_of_its_shards_and_no_other(dmagate, tmp_path, out):
+def test_merge_keeps_the_evidence_of_its_shards_and_no_other(command, tmp_path, out):
     cells = [cell("blocked", name=f"a.n{number}") for number in (1, 2, 3)]
     for number, each in enumerate(cells, 1):
         leave(tmp_path / str(number), each)
-    dmagate("merge 1 2/results.json --out", out).exits(0)
+    command("merge 1 2/results.json --out", out).exits(0)
     assert sorted(path.read_text() for path in (tmp_path / out).rglob("console.log*")) == [cells[0].id, cells[1].id]
 
 

@@ -15,7 +15,7 @@ from dmagate.bench import rows
 from dmagate.gate.rules import judge
 from dmagate.reports import files, html
 from dmagate.results import store
-from dmagate.results.model import Verdict
+from dmagate.results.model import VariantOutcome, Verdict
 
 FORWARD, HELD = (f"firewall.forward.{name}.e1000e.intel" for name in ("deferred", "strict"))
 FAILING = "pool.handle.hardened.e1000e.intel"
@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
     old = results_of(*(each for each in RUN.cells if each.scenario in SCENARIOS and each.device == "e1000e"))
     new = old.model_copy(deep=True)
     for each in (each for each in new.cells if each.id == FAILING):
-        each.verdict, each.variants = Verdict.EXPOSED, {}
+        each.verdict, each.variants = Verdict.EXPOSED, {"one": VariantOutcome(verdict="exposed")}
         each.evidence |= {"traces": {"mapped by": ["dma_pool_alloc+0x10 " + "x" * 200]}, "report": ["BUG: it broke"]}
     kept = (row for row in BENCH.rows if row.key[:2] == ("tcp-rx", "e1000e"))
     rows.save(BENCH.model_copy(update={"rows": list(kept)}), folder)
@@ -202,5 +202,11 @@ def test_a_cell_opens_without_the_script(visit):
 
 def test_a_cell_costs_a_few_elements_until_it_is_opened(visit, tmp_path):
     """This is what keeps a large page quick."""
-    (tmp_path / "page.html").write_text(html.page(judge(RUN)))
-    assert visit(file=tmp_path / "page.html").locator("*").count() < 8 * len(RUN.cells)
+    many = [
+        each.model_copy(update={"id": f"{each.id}{copy}", "device": f"nic{copy}"})
+        for copy in range(20)
+        for each in RUN.cells
+        if each.scenario in SCENARIOS and each.device == "e1000e"
+    ]
+    (tmp_path / "page.html").write_text(html.page(judge(results_of(*many))))
+    assert visit(file=tmp_path / "page.html").locator("*").count() < 8 * len(many)

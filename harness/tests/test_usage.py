@@ -8,8 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from dmagate.cell import guards
-from dmagate.cli import cmdline
+from dmagate.audit.model import Audited, Cause, Finding
+from dmagate.audit.watch import Watched
+from dmagate.bench import boot, rows
+from dmagate.cell import dispatch, guards, plan
+from dmagate.cli import benching, cmdline
 from dmagate.errors import UsageError
 from dmagate.host import paths
 from dmagate.scenarios import catalogue
@@ -193,12 +196,6 @@ def test_run_records_the_shipped_waivers_beside_the_users(dmagate, reference, tm
 
 
 ROW = {"workload": "nvme.512", "protection": "strict", "device": "nvme", "value": 1, "unit": "1", "kind": "counted"}
-TWO_FIGURES = f"""
-from dmagate.cell import dispatch
-from dmagate.bench import boot, plan, rows
-from dmagate.cli import benching
-benching.tasks = lambda *_: []
-dispatch.boots = lambda *given: given[-1](boot.Outcome([rows.Row(**{ROW}, metric=name) for name in "ab"]))"""
 
 
 @pytest.mark.parametrize(
@@ -210,10 +207,16 @@ dispatch.boots = lambda *given: given[-1](boot.Outcome([rows.Row(**{ROW}, metric
         ("ab", "-p damn", 3, "the protection damn was asked for"),
     ],
 )
-def test_a_bench_passes_only_what_it_compared(dmagate, reference, tmp_path, metrics, more, code, said):
+def test_a_bench_passes_only_what_it_compared(command, reference, monkeypatch, tmp_path, metrics, more, code, said):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "rows": [ROW | {"metric": name} for name in metrics]}))
-    ran = dmagate(f"bench nvme -p strict --baseline old.json {more}", sabotage=TWO_FIGURES).exits(code)
+    outcome = boot.Outcome([rows.Row(**ROW, metric=name) for name in "ab"])
+    monkeypatch.setattr(benching, "tasks", lambda *_: [])
+    monkeypatch.setattr(dispatch, "boots", lambda *given: given[-1](outcome))
+    ran = command(f"bench nvme -p strict --baseline old.json {more}").exits(code)
     assert said in ran.stdout + ran.stderr
+    assert code == 2 or all(
+        said in (ran.out / name).read_text() for name in ("bench.junit.xml", "bench.tap", "bench.md")
+    )
 
 
 AUDITED = {"protection": "strict", "device": "nvme", "outcome": "done"}
@@ -229,15 +232,10 @@ FINDING = AUDITED | {"kind": "double-read", "memory": "coherent", "functions": [
         ({}, [], "-p damn", 3),
     ],
 )
-def test_an_audit_passes_only_what_it_compared(dmagate, reference, tmp_path, before, findings, more, code):
+def test_an_audit_passes_only_what_it_compared(command, reference, monkeypatch, tmp_path, before, findings, more, code):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "audited": [AUDITED | before], "findings": findings}))
-    sabotage = f"""
-from dmagate.cell import dispatch
-from dmagate.audit.model import Audited, Cause, Finding
-from dmagate.audit.watch import Result
-from dmagate.cell import plan
-plan.why_no_guest = lambda spec: "no DAMN" * (spec.protection.name == "damn")
-found = [Finding(**each, causes=["c"]) for each in {findings}]
-causes = [Cause(**each, id="c", title="t", fix="f", kinds=["double-read"], findings=1) for each in {findings}]
-dispatch.boots = lambda *given: given[-1](Result(Audited(**{AUDITED}), found, causes))"""
-    dmagate(f"audit -p strict -d nvme --baseline old.json {more}", sabotage=sabotage).exits(code)
+    found = [Finding(**each, causes=["c"]) for each in findings]
+    causes = [Cause(**each, id="c", title="t", fix="f", kinds=["double-read"], findings=1) for each in findings]
+    monkeypatch.setattr(plan, "why_no_guest", lambda spec: "no DAMN" if spec.protection.name == "damn" else "")
+    monkeypatch.setattr(dispatch, "boots", lambda *given: given[-1](Watched(Audited(**AUDITED), found, causes)))
+    command(f"audit -p strict -d nvme --baseline old.json {more}").exits(code)

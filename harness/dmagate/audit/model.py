@@ -1,4 +1,4 @@
-"""audit.json: its model, and how it is judged."""
+"""audit.json: its model."""
 
 from pathlib import Path
 from typing import Literal
@@ -23,6 +23,10 @@ class OfAudit(Model):
     @property
     def where(self) -> tuple[str, str]:
         return self.protection, self.device
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.where)
 
 
 class Finding(OfAudit):
@@ -60,7 +64,7 @@ class Cause(OfAudit):
     added: list[str] = Field(default=[], description="If the baseline has the cause: the functions that make it new.")
 
 
-class Reach(Model):
+class PagesInReach(Model):
     """Pages, at one stop point in the workload."""
 
     readable: int
@@ -74,7 +78,7 @@ class Audited(OfAudit):
     reason: str = ""
     device_accesses: int = 0
     cpu_accesses: int = Field(default=0, description="To memory in the device's reach.")
-    reach: Reach | None = None
+    reach: PagesInReach | None = None
     possible: dict[str, Places] = Field(
         default={}, description="By id: causes, and places of them, that another run of this kernel may show by chance."
     )
@@ -85,26 +89,33 @@ class Audit(Model):
     complete: bool = True
     kernel: KernelId | None = None
     audited: list[Audited] = Field(default=[])
-    causes: list[Cause] | None = Field(default=None, description="Ranked within each audit. Early files have none.")
+    causes: list[Cause] = Field(default=[], description="Ranked within each audit.")
+    grouped: bool = Field(default=True, description="False if it has only findings, as in the first release.")
     findings: list[Finding]
 
     def causes_of(self, where: tuple[str, str]) -> list[Cause]:
-        return [cause for cause in self.causes or () if cause.where == where]
+        return [cause for cause in self.causes if cause.where == where]
 
     def findings_of(self, cause: Cause) -> list[Finding]:
         return [each for each in self.findings if each.where == cause.where and cause.id in each.causes]
 
     def having(self, standing: Standing) -> list[Cause]:
-        return [cause for cause in self.causes or () if cause.standing == standing]
+        return [cause for cause in self.causes if cause.standing == standing]
 
-    def unjudged(self, baseline: "Audit | None") -> list[Audited]:
-        """What failed, and what no longer applies although the baseline has it."""
-        before = {each.where for each in baseline.audited if each.outcome == "done"} if baseline else ()
-        return [
-            each
-            for each in self.audited
-            if each.outcome == "inconclusive" or (each.outcome == "n/a" and each.where in before)
-        ]
+    @property
+    def done(self) -> set[tuple[str, str]]:
+        return {each.where for each in self.audited if each.outcome == "done"}
+
+    @property
+    def failed(self) -> set[tuple[str, str]]:
+        return {each.where for each in self.audited} - self.done
+
+    def state(self, each: Audited) -> str:
+        if each.outcome != "done":
+            return f"{each.outcome}: {each.reason}"
+        number = len(self.causes_of(each.where))
+        reach = f"; {each.reach.readable} pages readable, {each.reach.writable} writable" if each.reach else ""
+        return f"{number} {'cause' if number == 1 else 'causes'}{reach}"
 
 
 def load(path: Path) -> Audit:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from dmagate.architectures.pages import page_size
 from dmagate.audit import causes, drivers, findings, sightings, workload
 from dmagate.audit.blame import Setting
-from dmagate.audit.model import Audited, Cause, Finding, Reach
+from dmagate.audit.model import Audited, Cause, Finding, PagesInReach
 from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
 from dmagate.errors import Inconclusive, NotApplicable
@@ -34,7 +34,7 @@ REACH_READ, REACH_WRITE, REACH_LIVE = 1, 2, 4
 
 
 @dataclass
-class Result:
+class Watched:
     audited: Audited
     findings: list[Finding] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
@@ -71,8 +71,8 @@ def _agreed_reach(guest: Guest, memory: plugins.AuditMemory) -> list[Way]:
     return ways
 
 
-def _summary(ways: Sequence[Way]) -> Reach:
-    return Reach(
+def _summary(ways: Sequence[Way]) -> PagesInReach:
+    return PagesInReach(
         readable=len({way.physical for way in ways if way.read}),
         writable=len({way.physical for way in ways if way.write}),
         aliased=sum(count > 1 for count in Counter(way.physical for way in ways).values()),
@@ -91,7 +91,7 @@ def watched(guests: GuestCache, spec: Spec) -> Iterator[tuple[Guest, plugins.Aud
         yield guest, memory, symbols
 
 
-def _explain(spec: Spec, symbols: Symbols, seen: sightings.Seen, result: Result) -> None:
+def _explain(spec: Spec, symbols: Symbols, seen: sightings.Seen, result: Watched) -> None:
     driver = drivers.functions(symbols, drivers.modules_of(spec))
     setting = Setting(*result.audited.where, spec.device.kind == "network", spec.protection.claims, driver)
     lines = lines_of(spec.kernel, symbols, {code.pc for code in findings.code_of(seen.sightings)})
@@ -100,7 +100,7 @@ def _explain(spec: Spec, symbols: Symbols, seen: sightings.Seen, result: Result)
     result.audited.possible = causes.possible(seen, setting)
 
 
-def _audit(guests: GuestCache, spec: Spec, result: Result) -> None:
+def _audit(guests: GuestCache, spec: Spec, result: Watched) -> None:
     with watched(guests, spec) as (guest, memory, symbols):
         mark, audited = guest.device.mark(), result.audited
         when_bound: list[int] = []
@@ -124,9 +124,9 @@ def _audit(guests: GuestCache, spec: Spec, result: Result) -> None:
         raise Inconclusive(f"the kernel reported a bug: {reports[0]}")
 
 
-def audit(spec: Spec) -> Result:
+def audit(spec: Spec) -> Watched:
     result, guests = (
-        Result(Audited(protection=spec.protection.name, device=spec.device.name, outcome="done")),
+        Watched(Audited(protection=spec.protection.name, device=spec.device.name, outcome="done")),
         GuestCache(),
     )
     try:

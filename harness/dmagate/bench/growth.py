@@ -21,8 +21,8 @@ def noise_of(row: Row) -> float:
 def labelled(samples: Sequence[Row], runs: int) -> Iterator[Row]:
     """One row for each figure. Several runs measure the noise of the user's own kernel and devices."""
     for row in averaged(samples):
-        measured = (row.spread or 0) * row.value * (runs > 1)
-        noise = max(noise_of(row), measured * (measured > max(REPEATS * row.value, row.floor)))
+        measured = (row.spread or 0) * row.value if runs > 1 else 0
+        noise = max(noise_of(row), measured if measured > max(REPEATS * row.value, row.floor) else 0)
         yield row.model_copy(update={"noise": float(f"{noise:.3g}")}) if noise and row.kind == "counted" else row
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dmagate.results.model import Claims, KernelId, Model, first_claims
+from dmagate.results.model import Claims, KernelId, Model
 from dmagate.results.store import load_as, save_as
 
 FILE = "bench.json"
@@ -48,8 +48,12 @@ class Bench(Model):
     kernel: KernelId | None = None
     problems: list[str] = Field(default=[], description="Why something could not be measured.")
     skipped: list[str] = Field(default=[], description="The static facts that ruled something out.")
-    claims: dict[str, Claims] = Field(default_factory=first_claims, description="By protection.")
+    claims: dict[str, Claims] = Field(default={}, description="By protection.")
     rows: list[Row]
+
+    @property
+    def counted(self) -> dict[tuple[str, ...], Row]:
+        return {row.key: row for row in self.rows if row.kind == "counted"}
 
 
 def averaged(samples: Iterable[Row]) -> Iterator[Row]:
@@ -61,11 +65,6 @@ def averaged(samples: Iterable[Row]) -> Iterator[Row]:
         mean = fmean(values)
         spread = round((max(values) - min(values)) / (mean or 1), 4) if len(values) > 1 else alike[0].spread
         yield alike[0].model_copy(update={"value": float(f"{median(values):.5g}"), "spread": spread})
-
-
-def counted_pairs(old: Bench, new: Bench) -> list[tuple[Row, Row]]:
-    before = {row.key: row for row in old.rows if row.kind == "counted"}
-    return [(before[row.key], row) for row in new.rows if row.kind == "counted" and row.key in before]
 
 
 def load(path: Path) -> Bench:

@@ -10,7 +10,7 @@ import typer
 from dmagate.cli import auditing, benching, doctor, judging, listing, outputs, running, setup, trees
 from dmagate.cli.ending import Done, complain, explain
 from dmagate.cli.options import Command
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Exit
 from dmagate.host import commands, streams
 
 FOR_BISECT: dict[int, int] = {Exit.USAGE: 128, Exit.CANNOT_JUDGE: 125, Exit.NOTHING_APPLIES: 125}

@@ -1,7 +1,6 @@
 """`audit`."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, product
@@ -18,16 +17,14 @@ from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
-from dmagate.gate.rules import Exit
-from dmagate.gate.scope import Remark
+from dmagate.gate import audits
 from dmagate.host.files import write_atomically
 from dmagate.machine.tables import DEVICES, PROTECTIONS
-from dmagate.reports import files, findings
-from dmagate.reports.causes import Report
+from dmagate.reports import causes, files, findings
 from dmagate.reports.topic import count
 
 
-def _keep_files(result: watch.Result, out: Path) -> None:
+def _keep_files(result: watch.Watched, out: Path) -> None:
     pages = [
         {
             "physical": f"{physical:#x}",
@@ -37,48 +34,9 @@ def _keep_files(result: watch.Result, out: Path) -> None:
         }
         for physical, ways in groupby(result.ways, lambda way: way.physical)
     ]
-    folder = out / "audits" / f"{result.audited.protection}.{result.audited.device}"
+    folder = out / "audits" / ".".join(result.audited.where)
     write_atomically(folder / "reach.json", json.dumps(pages, indent=1).encode())
     write_atomically(folder / "console.log", result.console.encode())
-
-
-def _load_baseline(path: Path) -> model.Audit:
-    """An audit that failed, for instance as its protection was not in force, excuses nothing."""
-    baseline = model.load(path)
-    failed = {(each.protection, each.device) for each in baseline.audited if each.outcome != "done"}
-    baseline.findings = [each for each in baseline.findings if (each.protection, each.device) not in failed]
-    if baseline.causes:
-        baseline.causes = [each for each in baseline.causes if each.where not in failed]
-    return baseline
-
-
-def _done(audit: model.Audit) -> set[tuple[str, str]]:
-    return {(each.protection, each.device) for each in audit.audited if each.outcome == "done"}
-
-
-def _remarks(found: model.Audit, baseline: model.Audit | None, named: Mapping[str, Sequence[str]]) -> Iterator[Remark]:
-    if not _done(found):
-        return
-    for kind, names in named.items():
-        for name in names:
-            if all(each.outcome == "n/a" for each in found.audited if getattr(each, kind) == name):
-                yield Remark(f"Cannot judge: every audit of the {kind} {name} is n/a", is_problem=True)
-    if baseline:
-        before = _done(baseline) | {(each.protection, each.device) for each in baseline.findings}
-        compared = len(before & _done(found))
-        yield Remark(f"Note: compared {compared} of the baseline's {len(before)} audits")
-        if baseline.causes is None:
-            yield Remark("Note: the baseline has no causes, so only its functions were compared. Make a new one.")
-        if not compared:
-            yield Remark("Cannot judge: the baseline shares no audit with this one", is_problem=True)
-
-
-def _exit_code(found: model.Audit, baseline: model.Audit | None, remarks: Sequence[Remark] = ()) -> Exit:
-    if found.having("new"):
-        return Exit.FAILED
-    if found.unjudged(baseline) or any(each.is_problem for each in remarks):
-        return Exit.CANNOT_JUDGE
-    return Exit.PASSED if _done(found) else Exit.NOTHING_APPLIES
 
 
 def audit(
@@ -105,7 +63,7 @@ def audit(
         raise UsageError(f"under {unprotected[0]} a device reaches all of memory, so there is nothing to audit")
     options.note_unused(selection.devices)
     baseline = options.only("--baseline", baselines)
-    earlier = _load_baseline(baseline) if baseline else None
+    earlier = model.load(baseline) if baseline else None
     outputs.AUDIT.check(out, baseline)
     context.with_resource(outputs.AUDIT.taken(out))
     setup = common.prepare(
@@ -123,7 +81,6 @@ def audit(
     order = list(product(selection.protections(usual), selection.devices))
     additions.require_loaded([setup.spec(protection, device, "intel") for protection, device in order])
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
-    found.causes = []
     for protection, device in order:
         spec = setup.spec(protection, device, "intel", append)
         cmdline.check([spec], cmdline.FOR_WORKLOADS)
@@ -132,30 +89,28 @@ def audit(
         else:
             tasks.append(partial(watch.audit, spec))
 
-    def deliver(result: watch.Result) -> None:
+    def deliver(result: watch.Watched) -> None:
         found.audited.append(result.audited)
         found.findings += result.findings
-        found.causes = sorted([*(found.causes or ()), *result.causes], key=lambda each: order.index(each.where))
+        found.causes = sorted([*found.causes, *result.causes], key=lambda each: order.index(each.where))
         if earlier:
             compare(found, earlier)
         _keep_files(result, out)
 
-    with failure_stands(lambda: _exit_code(found, earlier)):
+    with failure_stands(lambda: audits.judge(found, earlier, selection.named).exit):
         try:
             model.save(found, out)
             files.refresh_page(out)
             dispatch.boots(f"auditing {count(len(tasks), 'guest')}", setup, tasks, jobs, deliver)
             found.complete = True
         finally:
-            found.audited.sort(key=lambda each: order.index((each.protection, each.device)))
-            found.findings.sort(key=lambda each: order.index((each.protection, each.device)))
+            found.audited.sort(key=lambda each: order.index(each.where))
+            found.findings.sort(key=lambda each: order.index(each.where))
             model.save(found, out)
             files.refresh_page(out)
         outputs.AUDIT.drop_outdated(out)
-    remarks = list(_remarks(found, earlier, selection.named))
-    code = _exit_code(found, earlier, remarks)
-    report = Report(found, earlier, code, [each.text for each in remarks])
-    with failure_stands(lambda: code):
-        files.write_audit(report, out)
-    findings.show(report)
-    raise common.Done(code)
+    judgement = audits.judge(found, earlier, selection.named)
+    with failure_stands(lambda: judgement.exit):
+        files.write(causes.report(judgement), files.AUDIT, out)
+    findings.show(judgement)
+    raise common.Done(judgement.exit)

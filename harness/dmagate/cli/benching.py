@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +16,7 @@ from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
-from dmagate.gate.rules import Exit
+from dmagate.gate import benches
 from dmagate.host.files import write_atomically
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import costs, files
@@ -36,45 +35,6 @@ def _load_baseline(path: Path) -> rows.Bench:
     if twice := [key for key, count in Counter(row.key for row in baseline.rows).items() if count > 1]:
         raise UsageError(f"the baseline {path} has the figure {', '.join(twice[0])} twice")
     return baseline
-
-
-def _unmeasured(found: rows.Bench, named: Mapping[str, Sequence[str]]) -> list[str]:
-    measured = {
-        "workload": {workload_of(row) for row in found.rows},
-        "protection": {row.protection for row in found.rows},
-        "device": {row.device for row in found.rows},
-    }
-    return [
-        f"the {kind} {name} was asked for, and has no figure"
-        for kind, names in named.items()
-        for name in names
-        if measured[kind] - {"none"} and name not in measured[kind]  # dmapool's test takes no device
-    ]
-
-
-def _judge(
-    found: rows.Bench, baseline: rows.Bench | None, margin: float, named: Mapping[str, Sequence[str]]
-) -> tuple[Exit, list[str]]:
-    pairs = rows.counted_pairs(baseline, found) if baseline else []
-    grown = [costs.growth(old, new) for old, new in pairs if growth.has_grown(old, new, margin / 100)]
-    problems = [f"not measured: {problem}" for problem in found.problems] + _unmeasured(found, named)
-    measured = {row.key for row in found.rows}
-    expected = [row.key for row in baseline.rows if row.kind == "counted"] if baseline else []
-    if lost := [key for key in expected if key not in measured]:
-        problems.append(f"{len(lost)} of the baseline's figures were not measured, such as {', '.join(lost[0])}")
-    compared = {new.key for _, new in pairs}
-    if baseline and found.rows and not pairs:
-        problems.append("the baseline has none of these counted figures")
-    elif baseline and (new := [row.key for row in found.rows if row.kind == "counted" and row.key not in compared]):
-        problems.append(f"the baseline lacks {len(new)} of the counted figures, such as {', '.join(new[0])}")
-    if grown or problems:
-        return Exit.FAILED if grown else Exit.CANNOT_JUDGE, grown + problems
-    if not found.rows:
-        return Exit.NOTHING_APPLIES, ["none of these workloads applies to this kernel, protection and device"]
-    passed = f"None of {len(pairs)} counted figures has grown by more than {margin:g}%."
-    if noisy := sum(bool(growth.noise_of(old)) for old, _ in pairs):
-        passed += f" For the {noisy} that do not repeat, that is on top of their noise."
-    return Exit.PASSED, [passed] * bool(baseline)
 
 
 def bench(
@@ -103,7 +63,7 @@ def bench(
     if unknown := [name for name in names or [""] if name not in WORKLOADS]:
         raise UsageError(f"unknown workload '{unknown[0]}'. Choose from {', '.join(WORKLOADS)}.")
     selection, append = Guests(protections, devices), cmdline.joined(appends)
-    named, used = {"workload": names * bool(workloads), **selection.named}, selection.devices
+    named, used = {"workload": names if workloads else [], **selection.named}, selection.devices
     if standalone := [name for name in used if DEVICES[name].standalone]:
         raise UsageError(f"{standalone[0]} works in its own time, so its counts would not repeat; measure virtio-net")
     options.note_unused(used)
@@ -122,17 +82,16 @@ def bench(
     cmdline.check((setup.spec(name, used[0], "intel", append) for name in chosen), cmdline.FOR_WORKLOADS)
     additions.require_loaded([setup.spec(name, device, "intel") for name in chosen for device in used])
     work = list(tasks(setup, names, chosen, used, append, profile)) * runs
-    notes = []
+    left_out = len(earlier.rows) if earlier else 0
     if earlier:
-        size = len(earlier.rows)
         asked = (row for row in earlier.rows if workload_of(row) in names and row.protection in chosen)
         earlier.rows = [row for row in asked if row.device in (*used, "none")]
-        if left_out := size - len(earlier.rows):
-            notes.append(f"Note: the bench left out {left_out} of the baseline's {size} figures")
+        left_out -= len(earlier.rows)
         work = [partial(confirmed, boot, earlier.rows, margin / 100) for boot in work]
 
     tested, samples = common.identify(setup.kernel), list[rows.Row]()
     found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(), rows=[])
+    judge = partial(benches.judge, found, earlier, margin, named, left_out)
 
     def deliver(outcome: Outcome) -> None:
         samples.extend(outcome.rows)
@@ -141,7 +100,7 @@ def bench(
         for name, counts in outcome.profiles.items():
             _write_profile(out / "profiles" / f"{name}.txt", counts)
 
-    with failure_stands(lambda: _judge(found, earlier, margin, named)[0]):
+    with failure_stands(lambda: judge().exit):
         try:
             rows.save(found, out)
             dispatch.boots(f"measuring in {count(len(work), 'boot')}", setup, work, jobs, deliver)
@@ -151,6 +110,8 @@ def bench(
             found.rows = costs.in_order([*measured, *model.modelled(measured)], found)
             files.write_costs(found, out)
         outputs.BENCH.drop_outdated(out)
-    code, messages = _judge(found, earlier, margin, named)
-    costs.show(found, [*(f"n/a: {reason}" for reason in found.skipped), *notes, *messages], files.results_in(out))
-    raise common.Done(code)
+    judgement = judge()
+    with failure_stands(lambda: judgement.exit):
+        files.write(costs.report(judgement), files.BENCH, out)
+    costs.show(judgement, files.results_in(out))
+    raise common.Done(judgement.exit)

@@ -17,8 +17,8 @@ from dmagate.cli.ending import failure_stands
 from dmagate.cli.options import KernelOption as KernelOption
 from dmagate.cli.options import QemuOption as QemuOption
 from dmagate.errors import UsageError
-from dmagate.gate import terms, waivers
-from dmagate.gate.rules import Judgement
+from dmagate.gate import criteria, waivers
+from dmagate.gate.rules import RunJudgement
 from dmagate.kernels import kernel, own
 from dmagate.kernels.kernel import Admit, Kernel
 from dmagate.machine import models, probe
@@ -50,10 +50,10 @@ class Gate:
     def __init__(self, baseline: Path | None, waiver_files: Sequence[Path] | None, *, afresh: bool = False) -> None:
         self.baseline, self._afresh = store.load(baseline) if baseline else None, afresh
         self._waivers = [waiver for file in waiver_files or () for waiver in waivers.load(file)]
-        self.replaces = ["baseline"] * bool(baseline or afresh) + ["waivers"] * bool(waiver_files or afresh)
+        self.replaces = [name for name, given in (("baseline", baseline), ("waivers", waiver_files)) if given or afresh]
 
     def bind(self, found: Results, scenarios: Sequence[str] = ()) -> Results:
-        """Put what was given into the results' terms. The rest of those stays."""
+        """Put what was given into the results' criteria. The rest of those stays."""
         known = found.whole_plan
         if self._waivers:
             names = {*(scenarios or catalogue.load()), *(cell.scenario for cell in found.cells)}
@@ -61,15 +61,14 @@ class Gate:
         if self._afresh and found.terms:
             found.terms.baseline = None
         given = [waiver.recorded(known) for waiver in self._waivers]
-        found.terms = terms.of(found, self.baseline, given if "waivers" in self.replaces else None)
+        found.terms = criteria.of(found, self.baseline, given if "waivers" in self.replaces else None)
         return found
 
 
-def finish(judgement: Judgement, out: Path | None = None) -> NoReturn:
+def finish(judgement: RunJudgement, out: Path) -> NoReturn:
     with failure_stands(lambda: judgement.exit):
-        if out:
-            files.write_all(judgement, out)
-    terminal.show(judgement, files.bench_in(out) if out else None)
+        files.write_all(judgement, out)
+    terminal.show(judgement, files.bench_in(out))
     raise Done(judgement.exit)
 
 

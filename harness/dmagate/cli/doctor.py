@@ -17,7 +17,7 @@ from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import STRING_MATCH_OPTIONS
 from dmagate.cli import common, defining, options
 from dmagate.errors import Inconclusive, NotApplicable, SetupError
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Exit
 from dmagate.host import cache, commands
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe

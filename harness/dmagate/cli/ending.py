@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from dmagate.errors import Inconclusive, NotApplicable, SetupError, UsageError
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Exit
 from dmagate.reports.wording import plain
 
 

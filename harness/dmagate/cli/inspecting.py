@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 
 from dmagate.cell.guests import GuestCache
 from dmagate.errors import Inconclusive
-from dmagate.gate.rules import BAD, judge
+from dmagate.gate.cases import BAD
+from dmagate.gate.rules import judge
 from dmagate.host import progress, streams
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.vm import Machine
@@ -97,11 +98,11 @@ class Inspector:
             and len(ran) < len(cell.variants)
             and not any(each.verdict in (Verdict.EXPOSED, Verdict.INCONCLUSIVE) for each in ran.values())
         )
-        [finding] = judge(self._run.model_copy(update={"cells": [cell], "plan": None})).findings
-        if finding.status not in BAD or nothing_to_see or not self._attended:
+        [case] = judge(self._run.model_copy(update={"cells": [cell], "plan": None})).cases
+        if case.status not in BAD or nothing_to_see or not self._attended:
             return
         with progress.paused():
-            progress.console.print("\n    ".join(describe(finding)))
+            progress.console.print("\n    ".join(describe(case)))
             if not (machine := guests.machine) or machine.process.poll() is not None:
                 progress.console.print("Its guest is gone. The console is in the cell's folder.")
                 return

@@ -16,16 +16,17 @@ from dmagate.cli.common import Gate
 from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.options import BaselineOption, OutOption, WaiversOption, only
 from dmagate.errors import SetupError, UsageError
-from dmagate.gate import terms
-from dmagate.gate.rules import Judgement, judge
+from dmagate.gate import criteria
+from dmagate.gate.rules import RunJudgement, judge
 from dmagate.host import streams
-from dmagate.reports import files, terminal
+from dmagate.reports import files, html, runs, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.wording import summary
 from dmagate.results import store
 from dmagate.results.model import Model, Results
 
 MODELS: dict[str, type[Model]] = {"results": Results, "bench": Bench, "audit": Audit}
+FORMATS = *files.WRITERS, "html"
 AfreshOption = Annotated[bool, Option("--afresh", help="Ignore the baseline and waivers that the results remember.")]
 
 
@@ -33,16 +34,16 @@ def _folder_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def _finish(judgement: Judgement, *folders: Path) -> NoReturn:
+def _finish(judgement: RunJudgement, *folders: Path) -> NoReturn:
     terminal.show(judgement, files.bench_in(*folders))
     raise Done(judgement.exit)
 
 
-def _explain(judgement: Judgement, patterns: list[str], bench: Bench | None) -> NoReturn:
-    found = {each: [f for f in judgement.findings if fnmatchcase(f.id, each.strip().lower())] for each in patterns}
-    if idle := [pattern for pattern, findings in found.items() if not findings]:
+def _explain(judgement: RunJudgement, patterns: list[str], bench: Bench | None) -> NoReturn:
+    found = {each: [c for c in judgement.cases if fnmatchcase(c.id, each.strip().lower())] for each in patterns}
+    if idle := [pattern for pattern, cases in found.items() if not cases]:
         raise UsageError(f"--cell {idle[0]} matches no cell of these results; it is a shell pattern for the whole id")
-    chosen = {finding.id: finding for findings in found.values() for finding in findings}
+    chosen = {case.id: case for cases in found.values() for case in cases}
     terminal.explain(chosen.values(), Choices(judgement.results, bench))
     print(summary(judgement))
     raise Done(judgement.exit)
@@ -65,7 +66,7 @@ def merge(
     gate, parts = Gate(baseline, waivers, afresh=afresh), [(path, store.load(path)) for path in shards]
     outputs.RUN.check(out, baseline)
     merged = store.merge(parts)
-    merged.terms = terms.shared(parts, gate.replaces)
+    merged.terms = criteria.shared(parts, gate.replaces)
     judgement = judge(gate.bind(merged))
     with failure_stands(lambda: judgement.exit), outputs.RUN.held(out):
         outputs.set_aside(out, outputs.RUN.reports)
@@ -80,7 +81,7 @@ def report(
     path: Annotated[Path, Argument(metavar="RESULTS")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: beside the results.")] = None,
     form: Annotated[
-        str | None, Option("--format", metavar="|".join(files.FORMATS), help="Print this report, and write no file.")
+        str | None, Option("--format", metavar="|".join(FORMATS), help="Print this report, and write no file.")
     ] = None,
     cells: Annotated[
         list[str] | None, Option("--cell", metavar="PATTERN", help="Print these cells' evidence, and write no file.")
@@ -90,14 +91,15 @@ def report(
     afresh: AfreshOption = False,
 ) -> None:
     """Judge results again, and write them as JUnit XML, TAP, Markdown and HTML."""
-    if form and form not in files.FORMATS:
-        raise UsageError(f"unknown format '{form}'. Choose from {', '.join(files.FORMATS)}.")
+    if form and form not in FORMATS:
+        raise UsageError(f"unknown format '{form}'. Choose from {', '.join(FORMATS)}.")
     if cells and (form or out):
         raise UsageError("--cell prints to the terminal, and takes neither --format nor --out")
     folder = _folder_of(path)
     judgement = judge(Gate(only("--baseline", baselines), waivers, afresh=afresh).bind(store.load(path)))
+    bench = files.bench_in(folder)
     if cells:
-        _explain(judgement, cells, files.bench_in(folder))
+        _explain(judgement, cells, bench)
     if not form:
         out = out or folder
         outputs.RUN.check(out, None)
@@ -105,7 +107,8 @@ def report(
             files.write_all(judgement, out, folder)
         _finish(judgement, out, folder)
     with failure_stands(lambda: judgement.exit):
-        sys.stdout.write(files.FORMATS[form][1](judgement, files.bench_in(folder)))
+        writer = files.WRITERS.get(form)
+        sys.stdout.write(writer(runs.report(judgement, bench)) if writer else html.page(judgement, bench))
         if (error := streams.loss()) and error.errno != errno.EPIPE:  # a reader may stop when it has enough
             raise SetupError(f"cannot write the report: {error.strerror}")
     raise Done(judgement.exit)

@@ -114,9 +114,9 @@ class Output:
         _remove(out, _matching(out / OUTDATED, patterns))
 
 
-RUN = Output(store.FILE, [f"cells/*/{name}" for name in record.FILES], [name for name, _ in files.FORMATS.values()])
-BENCH = Output(rows.FILE, ["bench.csv", "bench.tex", "profiles/*.*.*.txt", *files.FIGURES])
-AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"], list(files.AUDIT_FORMATS))
+RUN = Output(store.FILE, [f"cells/*/{name}" for name in record.FILES], [*files.RUN, files.PAGE])
+BENCH = Output(rows.FILE, ["bench.csv", "bench.tex", "profiles/*.*.*.txt", *files.FIGURES], files.BENCH)
+AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"], files.AUDIT)
 BY_COMMAND = {"run": RUN, "merge": RUN, "bench": BENCH, "audit": AUDIT}
 
 

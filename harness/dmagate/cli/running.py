@@ -23,7 +23,7 @@ from dmagate.cli.inspecting import Inspector
 from dmagate.cli.repeating import Repeater
 from dmagate.cli.selection import Selection
 from dmagate.errors import UsageError
-from dmagate.gate import terms, waivers
+from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import judge
 from dmagate.host import cache, commands, progress
 from dmagate.kernels.kernel import Kernel
@@ -127,7 +127,7 @@ def run(
 
     def admit(architecture: Architecture) -> None:
         if gate.baseline:
-            terms.require_comparable(gate.baseline, architecture.name)
+            criteria.require_comparable(gate.baseline, architecture.name)
         parts = selection.parts(architecture)
         if own_qemu:
             probe.require_qemu(own_qemu, parts)
@@ -163,7 +163,7 @@ def run(
         claims=common.claims(),
         cells=[],
     )
-    found.terms = terms.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
+    found.terms = criteria.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
     gate.bind(found, list(scenarios))
 
     paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files, "--qemu": own_qemu and [own_qemu]}

@@ -1,53 +1,22 @@
-"""The gate's rules. Every command that judges results does it here."""
+"""A run's cases: each cell, by the claims, the baseline and the waivers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum, StrEnum
 
-from dmagate.gate import scope, terms
-from dmagate.results.model import JUDGED, Cell, Claims, EarlierCell, RecordedWaiver, Results, Verdict
+from dmagate.gate import criteria, scope
+from dmagate.gate.cases import BAD, Case, Judgement, Remark, Status
+from dmagate.results.model import (
+    JUDGED,
+    WHOLE,
+    Cell,
+    Claims,
+    EarlierCell,
+    RecordedWaiver,
+    Results,
+    VariantOutcome,
+    Verdict,
+)
 
-
-class Exit(IntEnum):
-    PASSED = 0
-    FAILED = 1
-    USAGE = 2
-    CANNOT_JUDGE = 3
-    NOTHING_APPLIES = 4
-
-
-class Status(StrEnum):
-    FAILS = "fails"
-    UNJUDGED = "cannot be judged"
-    WAIVED = "is waived"
-    IMPROVED = "has improved"
-    KNOWN = "is exposed in the baseline too"
-    UNCLAIMED = "is exposed, and nothing claims it"
-    HOLDS = "holds"
-    SKIPPED = "does not apply"
-
-
-BAD = (Status.FAILS, Status.UNJUDGED)
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    status: Status
-    why: str
-    cell: Cell | None  # None if it was planned and has no result
-
-
-@dataclass(frozen=True)
-class Judgement:
-    results: Results
-    findings: list[Finding]
-    exit: Exit
-    notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # why the run as a whole cannot be judged
-
-    def having(self, *statuses: Status) -> list[Finding]:
-        return [finding for status in statuses for finding in self.findings if finding.status is status]
+RunJudgement = Judgement[Results]
 
 
 def _claimed(cell: Cell, claims: Mapping[str, Claims]) -> list[str]:
@@ -58,17 +27,24 @@ def _claimed(cell: Cell, claims: Mapping[str, Claims]) -> list[str]:
     return list(dict.fromkeys([*own.weaknesses, *found.weaknesses]))
 
 
-def _verdicts(cell: Cell | EarlierCell) -> dict[str, Verdict]:
-    """By variant. A cell whose variants do not account for its verdict is one nameless variant."""
-    verdicts = {name: variant.verdict for name, variant in cell.variants.items()}
-    return verdicts if cell.verdict in verdicts.values() else {"": cell.verdict}
+def lacking(cell: Cell) -> dict[str, VariantOutcome]:
+    """The variants that did not run for want of a piece of the set-up."""
+    return {name: v for name, v in cell.variants.items() if v.lacks and v.verdict is Verdict.INCONCLUSIVE}
+
+
+def _is_set_up(cell: Cell) -> bool:
+    """Its protection was in force, or it needed no guest. A guest that did not boot has read nothing back."""
+    if cell.in_force is None and cell.verdict is Verdict.INCONCLUSIVE:
+        applying = {name for name, each in cell.variants.items() if each.verdict is not Verdict.NOT_APPLICABLE}
+        return bool(applying) and applying == lacking(cell).keys()
+    return cell.in_force is not False
 
 
 def _earlier(cell: Cell, baseline: EarlierCell | None, variant: str) -> Verdict | None:
     if baseline is None:
         return None
-    verdicts = _verdicts(baseline)
-    verdict = verdicts.get(variant, verdicts.get("")) if variant else baseline.verdict
+    old = baseline if variant == WHOLE else baseline.variants.get(WHOLE) or baseline.variants.get(variant)
+    verdict = old.verdict if old else None
     # An exposure under another protection says nothing about this one.
     other_mode = cell.in_force and baseline.mode and baseline.mode != cell.mode
     if verdict is Verdict.EXPOSED and (baseline.in_force is False or other_mode):
@@ -76,28 +52,24 @@ def _earlier(cell: Cell, baseline: EarlierCell | None, variant: str) -> Verdict 
     return verdict if verdict in JUDGED else None
 
 
-def _corrected(cell: Cell, baseline: EarlierCell | None) -> list[str]:
+def _targetless(cell: Cell, baseline: EarlierCell | None) -> list[str]:
     """The variants that the baseline has as blocked only because nothing checked that there was a target."""
-    return [
-        name
-        for name, old in (baseline.variants.items() if baseline else ())
-        if old.verdict is Verdict.BLOCKED and old.witnessed is None
-        if (new := cell.variants.get(name)) and new.verdict is Verdict.NOT_APPLICABLE and new.no_target
-    ]
+    unchecked = [name for name, old in baseline.variants.items() if old.unchecked] if baseline else []
+    return [name for name, new in cell.variants.items() if new.no_target and name in unchecked]
 
 
 def loss(cell: Cell, baseline: EarlierCell | None) -> str:
-    """What the baseline judged, and this cell did not run."""
+    """What the baseline judged, and is now n/a or gone."""
     if not baseline:
         return ""
-    if not (cell.variants and baseline.variants):
-        lost = cell.verdict is Verdict.NOT_APPLICABLE and baseline.verdict in JUDGED
-        return f"the baseline has it as {baseline.verdict}, and now {cell.reason}" * lost
+    if not cell.variants or WHOLE in (*cell.variants, *baseline.variants):
+        lost = cell.verdict is Verdict.NOT_APPLICABLE and any(v.verdict in JUDGED for v in baseline.variants.values())
+        return f"the baseline has it as {baseline.verdict}, and now {cell.reason}" if lost else ""
     names: dict[tuple[Verdict, str], list[str]] = {}
     for name, old in baseline.variants.items():
         new = cell.variants.get(name)
         skipped = not new or Verdict.NOT_APPLICABLE in (new.verdict, cell.verdict)
-        if old.verdict in JUDGED and skipped and name not in _corrected(cell, baseline):
+        if old.verdict in JUDGED and skipped and name not in _targetless(cell, baseline):
             why = f"it is n/a: {new.reason or cell.reason}" if new else "the scenario lacks it"
             names.setdefault((old.verdict, why), []).append(name)
     return "; ".join(
@@ -107,61 +79,90 @@ def loss(cell: Cell, baseline: EarlierCell | None) -> str:
 
 def changed(cell: Cell, baseline: EarlierCell | None, before: Verdict | None, now: Verdict) -> str:
     """The variants that went from one verdict to another."""
-    names = [name for name, v in _verdicts(cell).items() if v is now and _earlier(cell, baseline, name) is before]
-    return ", ".join(name or "the cell" for name in names)
+    names = [name for name, v in cell.variants.items() if v.verdict is now and _earlier(cell, baseline, name) is before]
+    return ", ".join("the cell" if name in ("", WHOLE) else name for name in names)
+
+
+def _told(variants: Mapping[str, VariantOutcome]) -> str:
+    return f"{', '.join(variants)}: {'; '.join(dict.fromkeys(each.reason for each in variants.values()))}"
+
+
+def _doubt(cell: Cell, baseline: EarlierCell | None) -> str:
+    """Why the cell cannot be judged, other than for a missing piece. An exposure that is tolerated hides none of it."""
+    missing = lacking(cell)
+    open_ = {name: v for name, v in cell.variants.items() if v.verdict is Verdict.INCONCLUSIVE and name not in missing}
+    if cell.verdict is Verdict.INCONCLUSIVE and not (missing and (open_ or _is_set_up(cell))):
+        return cell.reason or "it is inconclusive"
+    if cell.in_force is False:
+        return f"{cell.protection} was not in force"
+    if cell.stray_report:
+        return "the kernel reported a bug that no trial accounts for"
+    if cell.verdict in JUDGED and all(each.verdict is not cell.verdict for each in cell.variants.values()):
+        return f"it is {cell.verdict}, and none of its variants is"
+    return loss(cell, baseline) or (f"it is inconclusive in {_told(open_)}" if open_ else "")
 
 
 def _assess(cell: Cell, baseline: EarlierCell | None, *, claimed: bool) -> tuple[Status, str]:
+    """All but the variants that lack a piece."""
     if names := changed(cell, baseline, Verdict.BLOCKED, Verdict.EXPOSED):
         return Status.FAILS, f"the baseline has {names} as blocked, and now {cell.reason}"
     if changed(cell, baseline, None, Verdict.EXPOSED) and claimed:
         return Status.FAILS, f"{cell.protection} claims to stop this, and {cell.reason}"
-
-    if cell.verdict is Verdict.INCONCLUSIVE:
-        return Status.UNJUDGED, cell.reason
-    # An exposure that is tolerated must not hide that the wrong thing, or too little, was tested.
-    if cell.in_force is False:
-        return Status.UNJUDGED, f"{cell.protection} was not in force"
-    if lost := loss(cell, baseline):
-        return Status.UNJUDGED, lost
+    if doubt := _doubt(cell, baseline):
+        return Status.UNJUDGED, doubt
     if cell.verdict is Verdict.NOT_APPLICABLE:
         return Status.SKIPPED, cell.reason
-    if open_ := {name: each.reason for name, each in cell.variants.items() if each.verdict is Verdict.INCONCLUSIVE}:
-        return Status.UNJUDGED, f"it is inconclusive in {', '.join(open_)}: {'; '.join(dict.fromkeys(open_.values()))}"
-
     if names := changed(cell, baseline, Verdict.EXPOSED, Verdict.BLOCKED):
         return Status.IMPROVED, f"the baseline has {names} as exposed, and now it is blocked"
-    if cell.verdict is Verdict.BLOCKED:
-        return Status.HOLDS, cell.reason
-    return Status.KNOWN if claimed else Status.UNCLAIMED, cell.reason
+    if cell.verdict is Verdict.EXPOSED:
+        return Status.KNOWN if claimed else Status.UNCLAIMED, cell.reason
+    return Status.HOLDS, cell.reason
 
 
-def _finding(
+def _case(
     cell: Cell, baseline: EarlierCell | None, claims: Mapping[str, Claims], waivers: Sequence[RecordedWaiver]
-) -> Finding:
+) -> Case:
     status, why = _assess(cell, baseline, claimed=cell.weakness in _claimed(cell, claims))
-    for waiver in (each for each in waivers if status in BAD and each.matches(cell.id)):
-        # A guest that did not boot has read nothing back.
-        if cell.in_force is False or (cell.in_force is None and cell.verdict is Verdict.INCONCLUSIVE):
-            return Finding(cell.id, status, f"{why}; no waiver covers a failed boot or read-back", cell)
-        if not waiver.shipped:
-            return Finding(cell.id, Status.WAIVED, f"{waiver.reason} ({why})", cell)
+    whole = sorted((each for each in waivers if not each.lacks), key=lambda each: each.shipped)
+    if status in BAD and whole:
+        if not _is_set_up(cell):
+            why += "; no waiver covers a failed boot or read-back"
+        elif not whole[0].shipped:
+            status, why = Status.WAIVED, f"{whole[0].reason} ({why})"
         # The user did not ask for this one, so it excuses the broken claim and nothing else.
-        rest = Finding(cell.id, *_assess(cell, baseline, claimed=False), cell)
-        if rest.status in BAD:
-            return rest
-        return Finding(cell.id, Status.WAIVED, f"dmagate's own waiver for {waiver.cell}: {waiver.reason} ({why})", cell)
-    return Finding(cell.id, status, why, cell)
+        elif (rest := _assess(cell, baseline, claimed=False))[0] in BAD:
+            status, why = rest
+        else:
+            status, why = Status.WAIVED, f"dmagate's own waiver for {whole[0].cell}: {whole[0].reason} ({why})"
+
+    missing = lacking(cell)
+    accepted = {
+        variant.lacks: waiver.reason
+        for variant in missing.values()
+        for waiver in waivers
+        if variant.lacks in waiver.lacks or not (waiver.lacks or waiver.shipped)
+    }
+    if status in BAD or not missing:
+        return Case(cell.id, status, why, cell, accepted=accepted)
+    only_lacks = status is not Status.WAIVED
+    if unwaived := {name: each for name, each in missing.items() if each.lacks not in accepted}:
+        status, why, only_lacks = Status.UNJUDGED, f"it did not run {_told(unwaived)}", True
+    elif only_lacks:
+        status, why = Status.WAIVED, f"{'; '.join(dict.fromkeys(accepted.values()))} (it did not run {_told(missing)})"
+    return Case(cell.id, status, why, cell, only_lacks=only_lacks, accepted=accepted)
 
 
-def _idle(waivers: Sequence[RecordedWaiver], findings: Sequence[Finding], elsewhere: Sequence[str]) -> Iterator[str]:
+def _idle(waivers: Sequence[RecordedWaiver], cases: Sequence[Case], elsewhere: Sequence[str]) -> Iterator[str]:
     for waiver in waivers:
-        statuses = {each.status for each in findings if waiver.matches(each.id)} - {Status.SKIPPED}
-        needless = statuses and statuses <= {Status.HOLDS, Status.IMPROVED, Status.UNCLAIMED}
+        own = [each for each in cases if waiver.matches(each.id) and each.status is not Status.SKIPPED]
+        if waiver.lacks:
+            needed = any(piece in each.accepted for each in own for piece in waiver.lacks)
+        else:
+            needed = any(each.status not in (Status.HOLDS, Status.IMPROVED, Status.UNCLAIMED) for each in own)
         if waiver.stray:
-            yield f"the waiver for {waiver.cell} matches no cell of the catalogue"
-        elif needless and not any(map(waiver.matches, elsewhere)):
-            yield f"the waiver for {waiver.cell} is not needed by any cell of this run"
+            yield f"{waiver.title} matches no cell of the catalogue"
+        elif own and not needed and not any(map(waiver.matches, elsewhere)):
+            yield f"{waiver.title} is not needed by any cell of this run"
 
 
 def _modes(results: Results) -> Iterator[str]:
@@ -174,51 +175,35 @@ def _modes(results: Results) -> Iterator[str]:
         yield f"{protection} found the mode {mode} on {', '.join(dict.fromkeys(names))}, and was held to: {claimed}"
 
 
-def judge(results: Results) -> Judgement:
-    """By the claims and the terms in the results, and by nothing else."""
-    agreed, elsewhere = terms.of(results), scope.elsewhere(results)
-    earlier = agreed.baseline.cells if agreed.baseline else {}
-    valid = [waiver for waiver in agreed.waivers if not waiver.expired(agreed.day)]
+def judge(results: Results) -> RunJudgement:
+    """By the claims and the criteria in the results, and by nothing else."""
+    given, elsewhere = criteria.of(results), scope.elsewhere(results)
+    earlier = given.baseline.cells if given.baseline else {}
+    valid = [waiver for waiver in given.waivers if not waiver.expired(given.day)]
     cells = {cell.id: cell for cell in results.cells}
-    findings = [
-        _finding(cells[name], earlier.get(name), results.claims, valid)
+    cases = tuple(
+        _case(cells[name], earlier.get(name), results.claims, [each for each in valid if each.matches(name)])
         if name in cells
-        else Finding(name, Status.UNJUDGED, "it was planned and has no result", None)
+        else Case(name, Status.UNJUDGED, "it was planned and has no result")
         for name in dict.fromkeys([*results.planned, *cells])
-    ]
+    )
 
-    notes = [f"the waiver for {w.cell} expired after {w.until}" for w in agreed.waivers if w.expired(agreed.day)]
-    notes += [*_idle([waiver for waiver in valid if not waiver.shipped], findings, elsewhere), *_modes(results)]
-    if corrected := [cell.id for cell in results.cells if _corrected(cell, earlier.get(cell.id))]:
+    notes = [f"{each.title} expired after {each.until}" for each in given.waivers if each.expired(given.day)]
+    notes += [*_idle([waiver for waiver in valid if not waiver.shipped], cases, elsewhere), *_modes(results)]
+    if targetless := [cell.id for cell in results.cells if _targetless(cell, earlier.get(cell.id))]:
         notes.append(
-            f"in {len(corrected)} of the cells, such as {corrected[0]}, a variant that the baseline has as blocked "
+            f"in {len(targetless)} of the cells, such as {targetless[0]}, a variant that the baseline has as blocked "
             "is n/a, since the kernel has no target for it"
         )
 
-    # A cell has variants only if it was taken to apply when the shards were cut.
-    empty_shard = bool(elsewhere) and not any(cell.variants for cell in results.cells)
     all_skipped = all(cell.verdict is Verdict.NOT_APPLICABLE for cell in results.cells)
-    remarks = list(scope.of_parts(results)) if not all_skipped or empty_shard else []
-    if agreed.baseline:
-        remarks += [
-            each for each in scope.of_baseline(results, agreed.baseline) if not (all_skipped and each.is_problem)
-        ]
-    notes += [each.text for each in remarks if not each.is_problem]
-    problems = [each.text for each in remarks if each.is_problem]
+    # A cell has variants only if it was taken to apply when the shards were cut.
+    applies = not all_skipped or (bool(elsewhere) and not any(cell.variants for cell in results.cells))
+    remarks = [*map(Remark, notes), *(scope.of_parts(results) if applies else ())]
+    if given.baseline:
+        remarks += [r for r in scope.of_baseline(results, given.baseline) if not (all_skipped and r.is_problem)]
     # Another shard's cell that no waiver covers is either judged, or stops the gate there.
     judged_elsewhere = any(not any(waiver.matches(name) for waiver in valid) for name in elsewhere)
-    if not (all_skipped or judged_elsewhere or any(cell.verdict in JUDGED for cell in results.cells)):
-        problems.append("no cell was judged")
-    if not results.complete:
-        problems.append("the results are incomplete")
-
-    statuses = {finding.status for finding in findings}
-    if Status.FAILS in statuses:
-        code = Exit.FAILED
-    elif Status.UNJUDGED in statuses or problems:
-        code = Exit.CANNOT_JUDGE
-    elif all_skipped and not empty_shard:
-        code = Exit.NOTHING_APPLIES
-    else:
-        code = Exit.PASSED
-    return Judgement(results, findings, code, notes, problems)
+    if not (all_skipped or judged_elsewhere or any(map(scope.has_judged, results.cells))):
+        remarks.append(Remark("no cell was judged", is_problem=True))
+    return Judgement(results, cases, tuple(remarks), applies, bool(given.baseline))

@@ -1,20 +1,19 @@
 """The gate's rules about a plan as a whole: was all that was asked for tested?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from dmagate.gate.cases import Remark
 from dmagate.results.model import JUDGED, Baseline, Cell, EarlierCell, Results, Verdict
 
 PARTS = ("protection", "device", "IOMMU")  # the last three names of a cell's id
 
 
-@dataclass(frozen=True)
-class Remark:
-    text: str
-    is_problem: bool = False  # the gate cannot pass
+def has_judged(cell: Cell | EarlierCell) -> bool:
+    """In one variant at least."""
+    return any(each.verdict in JUDGED for each in cell.variants.values()) and cell.in_force is not False
 
 
-def is_judged(cell: Cell | EarlierCell) -> bool:
+def is_judged(cell: Cell) -> bool:
     return cell.verdict in JUDGED and cell.in_force is not False
 
 
@@ -44,9 +43,9 @@ def of_parts(results: Results) -> Iterator[Remark]:
 
 
 def of_baseline(results: Results, baseline: Baseline) -> Iterator[Remark]:
-    usable = {name for name, cell in baseline.cells.items() if is_judged(cell)}
-    compared = sum(cell.id in usable and is_judged(cell) for cell in results.cells)
-    yield Remark(f"compared {compared} cell{'s' * (compared != 1)} with the baseline")
+    usable = {name for name, cell in baseline.cells.items() if has_judged(cell)}
+    compared = sum(cell.id in usable and has_judged(cell) for cell in results.cells)
+    yield Remark(f"compared {compared} {'cell' if compared == 1 else 'cells'} with the baseline")
     if baseline.left_out:
         size, judged = baseline.left_out + len(baseline.cells), baseline.left_out_judged
         yield Remark(f"the run left out {baseline.left_out} of the baseline's {size} cells, {judged} of them judged")

@@ -1,13 +1,14 @@
 """Waivers: cells that the gate is told to overlook."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from dmagate.errors import UsageError
+from dmagate.errors import Piece, UsageError
 from dmagate.host.files import first_problem, read_text
 from dmagate.results.model import RecordedWaiver
 
@@ -22,10 +23,17 @@ class Waiver(BaseModel):
     cell: str = Field(min_length=1)
     reason: str = Field(min_length=1)
     until: date | None = None
+    lacks: list[Piece] = Field(default=[], min_length=1)  # an empty list must not make it cover everything
+
+    @field_validator("lacks", mode="before")
+    @classmethod
+    def _as_typed(cls, given: object) -> list[str]:
+        names = (name for each in (given if isinstance(given, list) else [given]) for name in str(each).split(","))
+        return [re.sub(r"[\s_-]+", "-", name.strip().lower()) for name in names]
 
     def recorded(self, known: Collection[str] | None = None, *, shipped: bool = False) -> RecordedWaiver:
         """`known` has the id of every cell that there could be."""
-        waiver = RecordedWaiver(**self.model_dump(), shipped=shipped)
+        waiver = RecordedWaiver(**self.model_dump(mode="json"), shipped=shipped)
         waiver.stray = known is not None and not any(map(waiver.matches, known))
         return waiver
 
@@ -42,7 +50,7 @@ def load(path: Path) -> list[Waiver]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        form = "Each [[waiver]] has `cell`, `reason` and optionally `until = YYYY-MM-DD`."
+        form = "Each [[waiver]] has `cell`, `reason` and optionally `lacks` and `until = YYYY-MM-DD`."
         raise UsageError(f"{path}: {first_problem(error)}. {form}") from error
 
 

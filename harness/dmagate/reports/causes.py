@@ -1,11 +1,11 @@
 """What every report says of an audit and its causes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from dmagate.audit.baseline import gone
-from dmagate.audit.model import Audit, Audited, Cause
-from dmagate.gate.rules import Exit
+from dmagate.audit.model import Audit, Cause
+from dmagate.gate.cases import Exit, Judgement, Status
+from dmagate.reports.ci import Report, item
+from dmagate.reports.topic import count, some
 from dmagate.reports.wording import plain
 
 MAX_NAMED = 4  # functions, and lines of each
@@ -17,16 +17,12 @@ OUTCOMES = {
 }
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def named(functions: Sequence[str], lines: Mapping[str, Sequence[str]], most: int, most_lines: int = 1) -> str:
     def one(function: str) -> str:
         places = lines.get(function, [])[:most_lines]
-        return function + f" ({', '.join(places)})" * bool(places)
+        return f"{function} ({', '.join(places)})" if places else function
 
-    return ", ".join(map(one, functions[:most])) + f" and {len(functions) - most} more" * (len(functions) > most)
+    return some(map(one, functions), most)
 
 
 def facts(cause: Cause) -> list[tuple[str, str]]:
@@ -35,9 +31,9 @@ def facts(cause: Cause) -> list[tuple[str, str]]:
     kinds = f"{', '.join(cause.kinds)} in {cause.memory} memory"
     found = [
         (cause.standing or "", cause.why),
-        ("seen", f"{counted(cause.findings, 'finding')}, {counted(cause.count, 'time')}: {kinds}"),
+        ("seen", f"{count(cause.findings, 'finding')}, {count(cause.count, 'time')}: {kinds}"),
         ("in", named(functions, cause.lines, MAX_NAMED, 1 if cause.broad else MAX_NAMED)),
-        ("through", "; ".join(cause.places) * cause.broad),
+        ("through", "; ".join(cause.places) if cause.broad else ""),
         ("fix", cause.fix),
     ]
     return [(name, text) for name, text in found if text]
@@ -47,33 +43,21 @@ def describe(cause: Cause) -> list[str]:
     return [plain(line) for line in (cause.title, *(f"{name}: {text}" for name, text in facts(cause)))]
 
 
-def name_of(each: Audited | Cause) -> str:
-    return plain(f"{each.protection}, {each.device}")
+def summary(judgement: Judgement[Audit]) -> str:
+    audit, outcome = judgement.results, OUTCOMES[judgement.exit]
+    found = f"{outcome}: {count(len(audit.causes), 'cause')} of {count(len(audit.findings), 'finding')}"
+    if not judgement.has_baseline:
+        return f"{found}, which are advisory without --baseline."
+    advisory = len(audit.having("advisory"))
+    return f"{found}, {len(audit.having('new'))} new{f', {advisory} advisory' if advisory else ''}."
 
 
-@dataclass(frozen=True)
-class Report:
-    audit: Audit
-    baseline: Audit | None
-    code: Exit
-    remarks: Sequence[str] = ()
-
-    def state(self, each: Audited) -> str:
-        if each.outcome != "done":
-            return plain(f"{each.outcome}: {each.reason}")
-        reach = f"; {each.reach.readable} pages readable, {each.reach.writable} writable" if each.reach else ""
-        return counted(len(self.audit.causes_of(each.where)), "cause") + reach
-
-    @property
-    def notes(self) -> list[str]:
-        fixed = gone(self.audit, self.baseline) if self.baseline else []
-        return [*(plain(f"Gone: {name_of(each)}: {each.title}") for each in fixed), *map(plain, self.remarks)]
-
-    @property
-    def summary(self) -> str:
-        audit = self.audit
-        found = f"{counted(len(audit.causes or ()), 'cause')} of {counted(len(audit.findings), 'finding')}"
-        if not self.baseline:
-            return f"{OUTCOMES[self.code]}: {found}, which are advisory without --baseline."
-        new, advisory = len(audit.having("new")), len(audit.having("advisory"))
-        return f"{OUTCOMES[self.code]}: {found}, {new} new{f', {advisory} advisory' * bool(advisory)}."
+def report(judgement: Judgement[Audit]) -> Report:
+    stories = {case.id: [case.why, *describe(case.cause)[1:]] for case in judgement.cases if case.cause}
+    lines = [line for case in judgement.cases if not case.cause for line in item([case.why])]
+    others = Status.ADVISORY, Status.KNOWN, Status.UNCLAIMED
+    for title, statuses in (("New causes", [Status.FAILS]), ("Causes", others), ("Gone", [Status.IMPROVED])):
+        if told := [line for case in judgement.cases if case.status in statuses for line in item(stories[case.id])]:
+            lines += ["", f"### {title}", "", *told]
+    stories |= {case.id: [f"Gone: {case.why}"] for case in judgement.having(Status.IMPROVED)}
+    return Report(judgement, "audit", summary(judgement), lines, stories)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from dmagate.gate.rules import Finding, Judgement, changed, loss
-from dmagate.gate.scope import PARTS, is_judged
+from dmagate.gate.cases import Case
+from dmagate.gate.rules import RunJudgement, changed, loss
+from dmagate.gate.scope import PARTS, has_judged
 from dmagate.reports.topic import Fact, Topic, count, some
 from dmagate.results.model import JUDGED, Baseline, EarlierCell, KernelId, Results, Verdict
 
@@ -14,10 +15,10 @@ def _kernel(kernel: KernelId | None) -> str:
     return f"Linux {kernel.release} (image {kernel.sha256[:12]})" if kernel else "a kernel that is not on record"
 
 
-def _change(finding: Finding, old: EarlierCell) -> tuple[str, str]:
+def _change(case: Case, old: EarlierCell) -> tuple[str, str]:
     """Its kind, and what to say of it. A waiver changes what the gate does, and not what happened."""
-    if not (cell := finding.cell):
-        return LOST if is_judged(old) else OTHER, f"{old.verdict} to no result"
+    if not (cell := case.cell):
+        return LOST if has_judged(old) else OTHER, f"{old.verdict} to no result"
     move = f"{old.verdict} to {cell.verdict}"
     if names := changed(cell, old, Verdict.BLOCKED, Verdict.EXPOSED):
         return WORSE, move if old.verdict is Verdict.BLOCKED else f"{names}: blocked to exposed"
@@ -25,16 +26,16 @@ def _change(finding: Finding, old: EarlierCell) -> tuple[str, str]:
         return WORSE, f"{move}, in a new variant"
     doubtful = [name for name, each in cell.variants.items() if each.verdict is Verdict.INCONCLUSIVE]
     doubtful = [name for name in doubtful if name in old.variants and old.variants[name].verdict in JUDGED]
-    if is_judged(old) and (not is_judged(cell) or doubtful or loss(cell, old)):
-        return LOST, "not in force" if cell.in_force is False else move if cell.verdict not in JUDGED else "in part"
-    if is_judged(cell) and (names := changed(cell, old, Verdict.EXPOSED, Verdict.BLOCKED)):
+    if has_judged(old) and (not has_judged(cell) or doubtful or loss(cell, old)):
+        return LOST, "not in force" if cell.in_force is False else "in part" if has_judged(cell) else move
+    if has_judged(cell) and (names := changed(cell, old, Verdict.EXPOSED, Verdict.BLOCKED)):
         return BETTER, move if cell.verdict is Verdict.BLOCKED else f"{names}: exposed to blocked"
-    if old.verdict is cell.verdict and is_judged(old) == is_judged(cell):
+    if old.verdict is cell.verdict and has_judged(old) == has_judged(cell):
         return SAME, ""
     return OTHER, move
 
 
-def _only(name: str, ids: Sequence[str], others: Sequence[str]) -> Iterator[Fact]:
+def _only(name: str, number: int, ids: Sequence[str], others: Sequence[str]) -> Iterator[Fact]:
     """Cells that one plan alone has, by the parts that the other lacks."""
 
     def parts(cell: str) -> list[str]:
@@ -43,33 +44,32 @@ def _only(name: str, ids: Sequence[str], others: Sequence[str]) -> Iterator[Fact
     known = {"IOMMU none", *(part for cell in others for part in parts(cell))}
     lacking = {cell: [part for part in parts(cell) if part not in known] for cell in ids}
     names = [*sorted(part for found in lacking.values() for part in found), *(c for c in ids if not lacking[c])]
-    if ids:
-        yield Fact(name, f"{count(len(ids))}: {some(ids if len(ids) <= 3 else names, 12)}")
+    if number:
+        yield Fact(name, f"{count(number)}: {some(ids if len(ids) <= 3 else names, 12) or 'not on record'}")
 
 
 def _plans(results: Results, baseline: Baseline) -> Iterator[Fact]:
     ours, theirs = results.whole_plan, [*baseline.cells, *baseline.left_out_ids]
-    yield from _only("only in this run", [name for name in ours if name not in baseline.cells], theirs)
-    yield from _only("only in the baseline", baseline.left_out_ids, ours)
-    if baseline.left_out and not baseline.left_out_ids:
-        yield Fact("only in the baseline", count(baseline.left_out))
+    added = [name for name in ours if name not in baseline.cells]
+    yield from _only("only in this run", len(added), added, theirs)
+    yield from _only("only in the baseline", baseline.left_out, baseline.left_out_ids, ours)
     for name, now in results.settings.items():
         if (then := baseline.settings.get(name, now)) != now:
             yield Fact(name, f"{then or 'none'} in the baseline, {now or 'none'} now")
 
 
-def of(judgement: Judgement) -> Iterator[Topic]:
+def of(judgement: RunJudgement) -> Iterator[Topic]:
     results = judgement.results
     if not (baseline := results.terms.baseline if results.terms else None):
         return
     kinds: dict[str, dict[str, str]] = {kind: {} for kind in (WORSE, BETTER, SAME, LOST, OTHER)}
-    for finding in judgement.findings:
-        if old := baseline.cells.get(finding.id):
-            kind, how = _change(finding, old)
-            kinds[kind][finding.id] = how
+    for case in judgement.cases:
+        if old := baseline.cells.get(case.id):
+            kind, how = _change(case, old)
+            kinds[kind][case.id] = how
     facts = [
         Fact("baseline", _kernel(baseline.kernel)),
-        Fact("this run", _kernel(results.kernel) + ", the same image" * (baseline.kernel == results.kernel)),
+        Fact("this run", _kernel(results.kernel) + (", the same image" if baseline.kernel == results.kernel else "")),
     ]
     for kind, cells in kinds.items():
         if cells and kind != SAME:

@@ -6,7 +6,7 @@ from dmagate.bench.rows import Bench
 from dmagate.gate.scope import is_judged
 from dmagate.reports.prices import Prices
 from dmagate.reports.topic import Fact, Topic, count, some
-from dmagate.results.model import Cell, Claims, Results, Verdict
+from dmagate.results.model import WHOLE, Cell, Claims, Results, Verdict
 
 OFF, NO_IOMMU = "off", "none"
 
@@ -49,7 +49,7 @@ def _stops(other: Cell, exposed: Cell) -> bool:
     hit = [name for name, variant in exposed.variants.items() if variant.verdict is Verdict.EXPOSED]
     verdicts = {name: variant.verdict for name, variant in other.variants.items()}
     whole = is_judged(other) and other.verdict is Verdict.BLOCKED and Verdict.INCONCLUSIVE not in verdicts.values()
-    return whole and (not verdicts or all(verdicts.get(name) is Verdict.BLOCKED for name in hit))
+    return whole and (WHOLE in (*verdicts, *hit) or all(verdicts.get(name) is Verdict.BLOCKED for name in hit))
 
 
 def _fact(name: str, cells: Sequence[Cell], among: Sequence[Cell]) -> Fact:

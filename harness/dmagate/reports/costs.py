@@ -1,4 +1,4 @@
-"""A bench's figures as tables: for the terminal, a spreadsheet and LaTeX."""
+"""A bench's figures as tables: for the terminal, CI, a spreadsheet and LaTeX."""
 
 import csv
 import io
@@ -10,9 +10,11 @@ from statistics import median
 from rich.table import Table
 from rich.text import Text
 
-from dmagate.bench.growth import noise_of
 from dmagate.bench.rows import Bench, Row
+from dmagate.gate.cases import Exit, Judgement, Status
 from dmagate.reports import choices, terminal
+from dmagate.reports.ci import Report, code, table
+from dmagate.reports.topic import count
 from dmagate.reports.wording import plain
 from dmagate.results.model import Results
 
@@ -72,12 +74,6 @@ def grids(bench: Bench) -> list[Grid]:
     return found
 
 
-def growth(old: Row, new: Row) -> str:
-    grown = f"{new.metric} has grown from {old.value:g} to {new.value:g}"
-    noise = f", beyond its noise of {noise_of(old):.3g}" * bool(noise_of(old))
-    return f"{new.workload}, {new.protection}, {new.device}: {grown}{noise}"
-
-
 def spread(bench: Bench) -> str:
     known = [row for row in bench.rows if row.kind == "counted" and row.spread is not None and row.value > row.floor]
     noisy = sum(bool(row.noise) for row in bench.rows)
@@ -101,18 +97,37 @@ def gaps(bench: Bench) -> list[str]:
     ]
 
 
-def show(bench: Bench, messages: Sequence[str], results: Results | None = None) -> None:
-    console = terminal.stdout()
-    for grid in grids(bench):
-        if not MINOR.match(grid.metric):
-            table = Table(*grid.headings, box=None, pad_edge=False)
-            for line in grid.lines:
-                table.add_row(*line)
-            console.print(Text(f"\n{grid.title}", "bold"))
-            terminal.print_table(console, table)
+def summary(judgement: Judgement[Bench]) -> str:
+    if judgement.exit is Exit.NOTHING_APPLIES:
+        return "None of these workloads applies to this kernel, protection and device."
+    outcome = {Exit.PASSED: "passed", Exit.FAILED: "failed"}.get(judgement.exit, "cannot be judged")
+    grown, judged = len(judgement.having(Status.FAILS)), len(judgement.having(Status.FAILS, Status.HOLDS))
+    if not judgement.has_baseline:
+        return f"The bench {outcome}: {count(judged, 'counted figure')}, which only a --baseline would limit."
+    return f"The bench {outcome}. {grown or 'None'} of {judged} counted figures grew by more than the margin."
+
+
+def report(judgement: Judgement[Bench]) -> Report:
+    lines = [f"- {code(case.why)}" for case in judgement.having(Status.FAILS)]
+    for grid in (each for each in grids(judgement.results) if not MINOR.match(each.metric)):
+        headings, *rows = ([*map(code, line)] for line in (grid.headings, *grid.lines))
+        lines += ["", f"### {code(grid.title)}", "", *table(headings, rows)]
+    return Report(judgement, "bench", summary(judgement), [*lines, "", CAVEAT])
+
+
+def show(judgement: Judgement[Bench], results: Results | None = None) -> None:
+    console, bench = terminal.stdout(), judgement.results
+    for grid in (each for each in grids(bench) if not MINOR.match(each.metric)):
+        shown = Table(*grid.headings, box=None, pad_edge=False)
+        for line in grid.lines:
+            shown.add_row(*line)
+        console.print(Text(f"\n{grid.title}", "bold"))
+        terminal.print_table(console, shown)
     terminal.print_topics(console, choices.of_bench(bench, results))
-    for message in ("", CAVEAT, *gaps(bench), *filter(None, [spread(bench)]), *messages):
-        console.print(plain(message, keep="\n"), soft_wrap=True)
+    grown = (case.why for case in judgement.having(Status.FAILS))
+    for message in ("", CAVEAT, *gaps(bench), *filter(None, [spread(bench)]), *grown):
+        console.print(plain(message))
+    terminal.conclude(console, judgement, summary(judgement), keep="\n")
 
 
 def as_csv(bench: Bench) -> str:

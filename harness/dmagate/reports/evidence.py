@@ -65,12 +65,6 @@ class Packet(BaseModel):
     after: Hex = b""
 
 
-class Witness(BaseModel):
-    release: str = ""
-    append: str = ""
-    variants: list[str] = []
-
-
 class Evidence(BaseModel):
     variant: str = ""
     detail: str = ""
@@ -79,13 +73,13 @@ class Evidence(BaseModel):
     loan: str = ""
     told: list[str] = []
     console: list[str] = []
+    console_of_boot: bool = False  # so its lines may be of other cells
     report: list[str] = []
     traces: dict[str, list[str]] = {}
     controls: dict[str, dict[str, str]] = {}
     actions: list[Action] = []
     ledger: list[Access] = []
     packet: Packet = Packet()
-    witness: Witness | None = None
 
     @classmethod
     def of(cls, cell: Cell, *only: str) -> Self:

@@ -1,33 +1,29 @@
 """Writes the report files beside results.json, bench.json and audit.json."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from dmagate.audit import model
 from dmagate.bench import rows
 from dmagate.errors import UsageError
-from dmagate.gate.rules import Judgement
+from dmagate.gate.rules import RunJudgement
 from dmagate.host.files import write_atomically
-from dmagate.reports import audit_ci, ci, costs, html
-from dmagate.reports.causes import Report
+from dmagate.reports import ci, costs, html, runs
 from dmagate.results import store
-from dmagate.results.model import Model, Results
+from dmagate.results.migration import M
+from dmagate.results.model import Results
 
-FORMATS = {
-    "junit": ("junit.xml", ci.junit),
-    "tap": ("results.tap", ci.tap),
-    "markdown": ("summary.md", ci.markdown),
-    "html": ("report.html", html.page),
-}
-AUDIT_FORMATS = {"audit.junit.xml": audit_ci.junit, "audit.tap": audit_ci.tap, "audit.md": audit_ci.markdown}
-PAGE = FORMATS["html"][0]
+WRITERS = {"junit": ci.junit, "tap": ci.tap, "markdown": ci.markdown}
+# Each writer's file, by command
+RUN = "junit.xml", "results.tap", "summary.md"
+AUDIT = "audit.junit.xml", "audit.tap", "audit.md"
+BENCH = "bench.junit.xml", "bench.tap", "bench.md"
+PAGE = "report.html"
 FIGURES = [
     f"figures/{name}.svg"
     for name in ("exposure-cost", "instructions", "throughput", "netfilter", "exposure", "memory", "iotlb")
 ]
-
-M = TypeVar("M", bound=Model)
 
 
 def _beside(kind: type[M], name: str, *folders: Path) -> M | None:
@@ -69,17 +65,17 @@ def refresh_page(folder: Path, *elsewhere: Path) -> None:
             write_atomically(folder / PAGE, page.encode())
 
 
-def write_all(judgement: Judgement, folder: Path, *elsewhere: Path) -> None:
+def write(report: ci.Report, names: Sequence[str], folder: Path) -> None:
+    for name, writer in zip(names, WRITERS.values(), strict=True):
+        write_atomically(folder / name, writer(report).encode())
+
+
+def write_all(judgement: RunJudgement, folder: Path, *elsewhere: Path) -> None:
     """A bench or an audit is taken from the first of the folders that has one."""
     bench = bench_in(folder, *elsewhere)
-    for name, render in FORMATS.values():
-        write_atomically(folder / name, render(judgement, bench).encode())
+    write(runs.report(judgement, bench), RUN, folder)
+    write_atomically(folder / PAGE, html.page(judgement, bench).encode())
     refresh_page(folder, *elsewhere)
-
-
-def write_audit(report: Report, folder: Path) -> None:
-    for name, render in AUDIT_FORMATS.items():
-        write_atomically(folder / name, render(report).encode())
 
 
 def write_costs(bench: rows.Bench, folder: Path) -> None:

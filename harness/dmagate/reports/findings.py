@@ -5,9 +5,10 @@ from rich.table import Table
 from rich.text import Text
 
 from dmagate.audit.model import Audit, Audited, Cause, Finding
-from dmagate.gate.rules import Exit
+from dmagate.gate.cases import Judgement, Status
 from dmagate.reports import terminal
-from dmagate.reports.causes import Report, counted, describe, name_of, named
+from dmagate.reports.causes import describe, named, summary
+from dmagate.reports.topic import count
 from dmagate.reports.wording import plain
 
 MAX_EARLIER = 3
@@ -22,18 +23,18 @@ def _place(finding: Finding) -> str:
 
 def _print_cause(console: Console, lead: str, cause: Cause, style: str = "") -> None:
     title, *rest = describe(cause)
-    console.print(Text(f"{lead}{title}", style), soft_wrap=True)
+    console.print(Text(f"{lead}{title}", style))
     for line in rest:
-        console.print(f"      {line}", soft_wrap=True)
+        console.print(f"      {line}")
 
 
 def _print_new(console: Console, audit: Audit, cause: Cause) -> None:
-    _print_cause(console, f"{name_of(cause)}: a new cause: ", cause, "bold red")
+    _print_cause(console, f"{plain(cause.name)}: a new cause: ", cause, "bold red")
     if not cause.broad:
         new = [each for each in audit.findings_of(cause) if not cause.added or {*cause.added} & {*each.functions}]
         for finding in new[:MAX_LISTED]:
             what = f"a new {finding.kind} in {finding.memory} memory"
-            console.print(f"      {what}, in {_place(finding)}", soft_wrap=True)
+            console.print(f"      {what}, in {_place(finding)}")
 
 
 def _print_findings(console: Console, audit: Audit, audited: Audited) -> None:
@@ -43,8 +44,8 @@ def _print_findings(console: Console, audit: Audit, audited: Audited) -> None:
         narrow = {cause.id for cause in audit.causes_of(audited.where) if not cause.broad}
         listed = [each for each in every if narrow & {*each.causes}]
     if every:
-        rest = f"; report.html has the {len(every) - len(listed)} that are not listed" * (listed != every)
-        console.print(Text(f"\n{name_of(audited)}: {counted(len(every), 'finding')}{rest}", "bold"), soft_wrap=True)
+        rest = f"; report.html has the {len(every) - len(listed)} that are not listed" if listed != every else ""
+        console.print(Text(f"\n{plain(audited.name)}: {count(len(every), 'finding')}{rest}", "bold"))
     if listed:
         table = Table("kind", "memory", "count", "function", box=None, pad_edge=False)
         for finding in listed:
@@ -52,17 +53,17 @@ def _print_findings(console: Console, audit: Audit, audited: Audited) -> None:
         terminal.print_table(console, table)
 
 
-def show(report: Report) -> None:
-    console, audit = terminal.stdout(), report.audit
+def show(judgement: Judgement[Audit]) -> None:
+    console, audit = terminal.stdout(), judgement.results
     for cause in audit.having("new"):
         _print_new(console, audit, cause)
     for each in audit.audited:
-        console.print(Text(f"\n{name_of(each)}: {report.state(each)}", "bold"), soft_wrap=True)
+        console.print(Text(f"\n{plain(each.name)}: {plain(audit.state(each))}", "bold"))
         for rank, cause in enumerate(audit.causes_of(each.where), 1):
-            _print_cause(console, f"{rank:3}. ", cause, "bold red" * (cause.standing == "new"))
+            _print_cause(console, f"{rank:3}. ", cause, "bold red" if cause.standing == "new" else "")
     for each in audit.audited:
         _print_findings(console, audit, each)
-    for note in report.notes:
-        console.print(note, soft_wrap=True)
-    style = "bold green" if report.code is Exit.PASSED else "bold red"
-    console.print(Text(f"\n{report.summary}", style), soft_wrap=True)
+    console.print()
+    for case in judgement.having(Status.IMPROVED):
+        console.print(plain(f"Gone: {case.why}"))
+    terminal.conclude(console, judgement, summary(judgement))

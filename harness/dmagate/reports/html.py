@@ -17,10 +17,11 @@ from markupsafe import Markup, escape
 
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
-from dmagate.gate.rules import Judgement
-from dmagate.reports import causes, changes, choices, costs, groups, packet, story, wording
+from dmagate.gate.rules import RunJudgement
+from dmagate.reports import causes, changes, choices, costs, groups, packet, pieces, story, wording
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.prices import Prices
+from dmagate.reports.topic import count
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -48,6 +49,7 @@ def _environment() -> "Environment":
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
     environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs, "groups": groups}
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
+    environment.globals |= {"pieces": pieces, "count": count}
     environment.filters["json"] = json.dumps
     return environment
 
@@ -70,7 +72,7 @@ def _by_function(audit: Audit) -> dict[str, list[Finding]]:
     return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
-def page(judgement: Judgement, bench: Bench | None = None) -> str:
+def page(judgement: RunJudgement, bench: Bench | None = None) -> str:
     start = _render("report", judgement=judgement, run=choices.Choices(judgement.results))
     return with_sections(start, bench, None, None)
 

@@ -64,6 +64,10 @@ def _searched(cell: Cell, shown: Evidence) -> Iterator[tuple[str, str]]:
 
 def of(cell: Cell) -> Iterator[tuple[str, str]]:
     """Short names, each with its sentence."""
+    if cell.stray_report:
+        yield "stray report", cell.stray_report
+    if cell.retries:
+        yield "retries", f"{cell.retries}, which missed their moment, beside {count(cell.trials, 'trial')}"
     if cell.verdict not in JUDGED:
         return
     shown = Evidence.of(cell)
@@ -104,24 +108,10 @@ def under_off(twin: Cell) -> str:
     return f"is {twin.verdict}: {twin.reason}"
 
 
-def witnessed(cell: Cell) -> dict[str, bool | None]:
-    """By blocked variant. The first release named them in the cell's evidence."""
-    witness = Evidence.of(cell, "witness").witness
-    return {
-        name: True if variant.witnessed is None and witness and name in witness.variants else variant.witnessed
-        for name, variant in cell.variants.items()
-        if variant.verdict is Verdict.BLOCKED
-    }
-
-
 def witnesses(cell: Cell) -> dict[str, str]:
-    """What vouches for each blocked variant."""
-    witness, found = Evidence.of(cell, "witness").witness, {}
-    for name, state in witnessed(cell).items():
-        text = cell.variants[name].witness
-        if state and witness and name in witness.variants:
-            text = text or "hit under off" + f", booted with {witness.append}" * bool(witness.append)
-            text += f", on Linux {witness.release}"
-        word = {True: "witnessed", False: "not witnessed", None: "no witness on record"}[state]
-        found[name] = f"{word}: {text}" if text else word
-    return found
+    """What shows that each blocked variant was aimed right."""
+    return {
+        name: ("witnessed" if each.witnessed else "not witnessed") + (f": {each.witness}" if each.witness else "")
+        for name, each in cell.variants.items()
+        if each.verdict is Verdict.BLOCKED
+    }

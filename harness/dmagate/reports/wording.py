@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
-from dmagate.gate.rules import BAD, Exit, Finding, Judgement, Status
+from dmagate.gate.cases import BAD, Case, Exit, Judgement, Status
+from dmagate.gate.rules import RunJudgement
 from dmagate.reports import story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
-from dmagate.results.model import Cell, Verdict
+from dmagate.results.model import JUDGED, Cell, Results, Verdict
 
 KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
@@ -29,9 +31,9 @@ def plain(text: object, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in whole)
 
 
-def summary(judgement: Judgement) -> str:
+def summary(judgement: RunJudgement) -> str:
     verdicts = Counter(cell.verdict for cell in judgement.results.cells)
-    statuses = Counter(finding.status for finding in judgement.findings)
+    statuses = Counter(case.status for case in judgement.cases)
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict)
     extras = {
         "failing": statuses[Status.FAILS],
@@ -42,37 +44,54 @@ def summary(judgement: Judgement) -> str:
         "exposed where nothing is claimed": statuses[Status.UNCLAIMED],
     }
     details = ", ".join(f"{count} {what}" for what, count in extras.items() if count)
-    return f"{OUTCOMES[judgement.exit]}: {counts}" + (f" ({details})." if details else ".")
+    counts += f" ({details})" if details else ""
+    return f"{OUTCOMES[judgement.exit]}: {counts}. {_variants(judgement)}."
 
 
-def heading(finding: Finding) -> str:
-    return plain(f"{finding.id} {finding.status}" + (f" (weakness: {finding.cell.weakness})" if finding.cell else ""))
+def _variants(judgement: RunJudgement) -> str:
+    found = [(case, each) for case in judgement.cases if case.cell for each in case.cell.variants.values()]
+    verdicts = Counter(each.verdict for _, each in found)
+    open_ = [(case, each) for case, each in found if each.verdict is Verdict.INCONCLUSIVE]
+    waived = sum(case.status is Status.WAIVED or each.lacks in case.accepted for case, each in open_)
+    text = f"Variants: {sum(verdicts[each] for each in JUDGED)} of {len(found)} judged, "
+    text += f"{verdicts[Verdict.NOT_APPLICABLE]} n/a, {len(open_)} not run or inconclusive"
+    return f"{text} ({waived} waived)" if waived else text
+
+
+def notable(judgement: RunJudgement) -> list[Case]:
+    """Those whose story is told unasked. A missing piece is told once, and not for each cell."""
+    return [case for case in judgement.having(*NOTABLE) if not case.only_lacks]
+
+
+def heading(case: Case) -> str:
+    return plain(f"{case.id} {case.status}" + (f" (weakness: {case.cell.weakness})" if case.cell else ""))
 
 
 def _kept_mapped(cell: Cell) -> bool:
     """A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables."""
-    return cell.weakness == "window" and cell.scenario.startswith("firewall.") and "mapping: live)" in cell.reason
+    live = Evidence.of(cell, "actions").mappings == ["live"]
+    return live and cell.weakness == "window" and cell.scenario.startswith("firewall.")
 
 
-def describe(finding: Finding, run: Choices | None = None) -> list[str]:
+def describe(case: Case, run: Choices | None = None) -> list[str]:
     """The cell, its weakness, why, where to look, what happened, and what to do."""
-    lines = [heading(finding), finding.why]
-    if not (cell := finding.cell):
+    lines = [heading(case), case.why]
+    if not (cell := case.cell):
         return [plain(line) for line in lines]
     shown = Evidence.of(cell)
-    if finding.status is Status.FAILS and cell.guards:
+    if case.status is Status.FAILS and cell.guards:
         lines.append(f"look at: {' '.join(cell.guards)}")
     lines += [f"{name}: {text}" for name, text in story.of(cell)]
-    if finding.status is Status.FAILS and _kept_mapped(cell):
+    if case.status is Status.FAILS and _kept_mapped(cell):
         lines.append(KEPT_MAPPED)
     if run and cell.verdict is Verdict.BLOCKED and (twin := run.unprotected(cell)):
         lines.append(f"under off: {twin.id} {story.under_off(twin)}")
     if run and (remedy := run.remedy(cell)):
         lines.append(f"blocked by: {run.selection(remedy.protection)}; see {remedy.id}")
         lines += [f"cost: {cost}" for cost in [run.cost(cell.protection, remedy.protection, cell.device)] if cost]
-    if finding.status in BAD and shown.command:
+    if case.status in BAD and shown.command:
         lines.append(f"repeat: {shown.command}")
-    if cell.verdict is not Verdict.BLOCKED:
+    if cell.verdict is not Verdict.BLOCKED or cell.stray_report:
         for title, block in shown.blocks.items():
             lines += [f"{title}:", *(f"| {line}" for line in block)]
     if cell.verdict is Verdict.INCONCLUSIVE and "failure" in cell.evidence:
@@ -80,30 +99,31 @@ def describe(finding: Finding, run: Choices | None = None) -> list[str]:
     return [plain(line) for line in lines]
 
 
-def witnesses(finding: Finding) -> list[str]:
-    """What vouches for each blocked variant. Those that are alike share a line."""
+def witnesses(case: Case) -> list[str]:
+    """The witness of each blocked variant. Those that are alike share a line."""
     alike: dict[str, list[str]] = {}
-    for name, witness in story.witnesses(finding.cell).items() if finding.cell else ():
+    for name, witness in story.witnesses(case.cell).items() if case.cell else ():
         alike.setdefault(witness, []).append(name)
     return [plain(f"blocked {', '.join(names)}: {witness}") for witness, names in alike.items()]
 
 
-def remarks(judgement: Judgement) -> list[str]:
-    """What holds for the run as a whole, with the reasons for exit 3 last."""
-    blocked = Counter(state for cell in judgement.results.cells for state in story.witnessed(cell).values())
-    count = f"{blocked[True]} of {blocked.total()} blocked variants are witnessed"
-    count += f"; {blocked[None]} have no witness on record" * bool(blocked[None])
-    notes = [f"Note: {note}" for note in (*judgement.notes, *[count] * bool(blocked))]
-    return [plain(line) for line in (*notes, *(f"Cannot judge: {problem}" for problem in judgement.problems))]
+def remarks(judgement: Judgement[Any], keep: str = "") -> list[str]:
+    """What holds for the whole, with the reasons for exit 3 last."""
+    notes = judgement.notes
+    cells = judgement.results.cells if isinstance(judgement.results, Results) else []
+    if shown := [bool(v.witnessed) for cell in cells for v in cell.variants.values() if v.verdict is Verdict.BLOCKED]:
+        notes.append(f"{sum(shown)} of {len(shown)} blocked variants are witnessed")
+    lines = *(f"Note: {note}" for note in notes), *(f"Cannot judge: {problem}" for problem in judgement.problems)
+    return [plain(line, keep) for line in lines]
 
 
-def label(finding: Finding | None) -> str:
-    if finding is None or finding.cell is None:
+def label(case: Case | None) -> str:
+    if case is None or case.cell is None:
         return ""
     marks = {Status.FAILS: " FAIL", Status.WAIVED: " (waived)", Status.IMPROVED: " (improved)"}
-    if finding.cell.verdict is not Verdict.INCONCLUSIVE:
+    if case.cell.verdict is not Verdict.INCONCLUSIVE:
         marks[Status.UNJUDGED] = " (not judged)"
-    return f"{finding.cell.verdict}{marks.get(finding.status, '')}"
+    return f"{case.cell.verdict}{marks.get(case.status, '')}"
 
 
 @dataclass(frozen=True)
@@ -112,18 +132,18 @@ class Matrix:
 
     title: str
     protections: list[str]
-    rows: dict[tuple[str, str], list[Finding | None]]  # by scenario and weakness
+    rows: dict[tuple[str, str], list[Case | None]]  # by scenario and weakness
 
 
-def matrices(judgement: Judgement) -> list[Matrix]:
-    done = [(finding.cell, finding) for finding in judgement.findings if finding.cell]
+def matrices(judgement: RunJudgement) -> list[Matrix]:
+    done = [(case.cell, case) for case in judgement.cases if case.cell]
     found = []
     for device in dict.fromkeys(cell.device for cell, _ in done):
         iommus = dict.fromkeys(cell.iommu for cell, _ in done if cell.device == device and cell.iommu != "none")
         for iommu in iommus or ["none"]:
             here = {
-                (cell.scenario, cell.weakness, cell.protection): finding
-                for cell, finding in done
+                (cell.scenario, cell.weakness, cell.protection): case
+                for cell, case in done
                 if cell.device == device and cell.iommu in (iommu, "none")
             }
             protections = list(dict.fromkeys(key[2] for key in here))

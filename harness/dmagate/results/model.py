@@ -1,16 +1,14 @@
 """results.json: its model."""
 
-import tomllib
 from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-FIRST_CLAIMS = Path(__file__).with_name("first-claims.toml")
+WHOLE = "(all)"  # the variant that stands for every other, in a cell that has only a verdict of its own
 
 
 class Verdict(StrEnum):
@@ -37,7 +35,8 @@ class Outcome(Model):
 
 class VariantOutcome(Outcome):
     witnessed: bool | None = Field(default=None, description="If blocked: whether its aim was shown to be right.")
-    witness: str = Field(default="", description="What showed that: a hit elsewhere, or an aim control.")
+    witness: str = Field(default="", description="What showed it: a hit under a weaker protection, or an aim control.")
+    unchecked: bool = Field(default=False, description="If blocked: nothing checked that the kernel has its target.")
     no_target: bool = Field(default=False, description="If n/a: the kernel keeps nothing where the fault aims.")
     lacks: str = Field(default="", description="If inconclusive only for want of a piece of the set-up: that piece.")
 
@@ -64,7 +63,7 @@ class KernelId(Model):
 
     @property
     def title(self) -> str:
-        return self.release + f" on {self.architecture}" * (self.architecture != "x86-64")
+        return self.release if self.architecture == "x86-64" else f"{self.release} on {self.architecture}"
 
 
 class Plan(Model):
@@ -91,14 +90,10 @@ class Claims(Model):
     changes_machine: bool = Field(default=False, description="Its arguments alone do not select it.")
 
 
-def first_claims() -> dict[str, Claims]:
-    """For a file that has none, which the first release wrote. These never change."""
-    return TypeAdapter(dict[str, Claims]).validate_python(tomllib.loads(FIRST_CLAIMS.read_text()))
-
-
 class EarlierVariant(Model):
     verdict: Verdict
     witnessed: bool | None = None
+    unchecked: bool = False
 
 
 class EarlierCell(Model):
@@ -124,8 +119,13 @@ class RecordedWaiver(Model):
     cell: str
     reason: str
     until: date | None = None
+    lacks: list[str] = Field(default=[], description="If any: it excuses only the variants that lack these pieces.")
     shipped: bool = Field(default=False, description="It came with dmagate, and not from the user.")
     stray: bool = Field(default=False, description="It matches no cell of the catalogue.")
+
+    @property
+    def title(self) -> str:
+        return f"the waiver for {self.cell}" + (f" that lacks {', '.join(self.lacks)}" if self.lacks else "")
 
     def matches(self, cell_id: str) -> bool:
         return fnmatchcase(cell_id, self.cell.lower())
@@ -134,7 +134,7 @@ class RecordedWaiver(Model):
         return self.until is not None and today > self.until
 
 
-class Terms(Model):
+class Criteria(Model):
     """What results were judged against."""
 
     day: date = Field(description="In UTC. It decides which waivers have expired.")
@@ -146,14 +146,14 @@ class Results(Model):
     format: Literal[1]
     complete: bool
     seed: int
-    accel: str
+    accel: str = Field(description="tcg. Earlier releases could also use kvm.")
     qemu: str
     sources: dict[str, str] = Field(default={}, description="What dmagate built QEMU and the tested kernel from.")
     kernel: KernelId
     plan: Plan | None = None
     shard: int | None = Field(default=None, ge=1, description="Set if these are the results of one shard.")
-    claims: dict[str, Claims] = Field(default_factory=first_claims, description="By protection.")
-    terms: Terms | None = None
+    claims: dict[str, Claims] = Field(default={}, description="By protection.")
+    terms: Criteria | None = None
     cells: list[Cell]
 
     @model_validator(mode="after")

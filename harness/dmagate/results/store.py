@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
 from dmagate.errors import UsageError
 from dmagate.host.files import first_problem, read_text, write_atomically
+from dmagate.results.migration import M, opened
 from dmagate.results.model import Cell, Model, Results
 
 FORMAT = 1
@@ -25,8 +25,6 @@ SHARED = {
 }
 KINDS = {FILE: "a results", "audit.json": "an audit", "bench.json": "a bench"}
 
-M = TypeVar("M", bound=Model)
-
 
 def load_as(model: type[M], path: Path, name: str) -> M:
     """Read a result file, or the one called `name` in a folder."""
@@ -35,7 +33,7 @@ def load_as(model: type[M], path: Path, name: str) -> M:
         data = json.loads(read_text(path, MAX_SIZE))
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise UsageError(f"{path} has format {data['format']}, and this dmagate reads up to {FORMAT}. Upgrade it.")
-        return model.model_validate(data)
+        return opened(model, data)
     except ValidationError as error:
         raise UsageError(f"{path} is not {KINDS[name]} file: {first_problem(error)}") from error
     except (ValueError, RecursionError) as error:

@@ -5,11 +5,13 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from dmagate.errors import UsageError
-from dmagate.results.model import JUDGED, Baseline, Cell, EarlierCell, EarlierVariant, RecordedWaiver, Results, Terms
+from dmagate.gate.scope import has_judged
+from dmagate.results.model import Baseline, Cell, Criteria, EarlierCell, EarlierVariant, RecordedWaiver, Results
 
 
 def _earlier(cell: Cell) -> EarlierCell:
-    variants = {name: EarlierVariant(verdict=v.verdict, witnessed=v.witnessed) for name, v in cell.variants.items()}
+    kept = set(EarlierVariant.model_fields)
+    variants = {name: EarlierVariant(**each.model_dump(include=kept)) for name, each in cell.variants.items()}
     return EarlierCell(verdict=cell.verdict, mode=cell.mode, in_force=cell.in_force, variants=variants)
 
 
@@ -25,7 +27,7 @@ def _digest(baseline: Results, results: Results) -> Baseline:
         complete=baseline.complete,
         cells={cell.id: _earlier(cell) for cell in baseline.cells if cell.id in planned},
         left_out=len(others),
-        left_out_judged=sum(cell.verdict in JUDGED for cell in others),
+        left_out_judged=sum(map(has_judged, others)),
         left_out_ids=[cell.id for cell in others],
         kernel=baseline.kernel,
         settings=baseline.settings,
@@ -37,23 +39,23 @@ def of(
     baseline: Results | None = None,
     waivers: Sequence[RecordedWaiver] | None = None,
     today: date | None = None,
-) -> Terms:
-    """The terms that the results remember, with what is given in its place. Shipped waivers stay."""
+) -> Criteria:
+    """The criteria that the results remember, with what is given in its place. Shipped waivers stay."""
     today = today or datetime.now(UTC).date()
-    terms = results.terms.model_copy() if results.terms else Terms(day=today)
+    criteria = results.terms.model_copy() if results.terms else Criteria(day=today)
     if baseline:
         require_comparable(baseline, results.kernel.architecture)
-        terms.baseline = _digest(baseline, results)
+        criteria.baseline = _digest(baseline, results)
     if waivers is not None:
-        terms.day, terms.waivers = today, [*waivers, *(waiver for waiver in terms.waivers if waiver.shipped)]
-    return terms
+        criteria.day, criteria.waivers = today, [*waivers, *(waiver for waiver in criteria.waivers if waiver.shipped)]
+    return criteria
 
 
-def shared(parts: Sequence[tuple[Path, Results]], replaced: Sequence[str]) -> Terms:
-    """The terms of shards. They have to agree, except in what is about to be replaced."""
+def shared(parts: Sequence[tuple[Path, Results]], replaced: Sequence[str]) -> Criteria:
+    """The criteria of shards. They have to agree, except in what is about to be replaced."""
     (first_path, first), *others = found = [(path, of(part)) for path, part in parts]
-    for path, terms in others:
+    for path, criteria in others:
         for name in ("baseline", "waivers"):
-            if name not in replaced and getattr(terms, name) != getattr(first, name):
+            if name not in replaced and getattr(criteria, name) != getattr(first, name):
                 raise UsageError(f"{path} and {first_path} differ in their {name}; give --{name} or --afresh")
-    return first.model_copy(update={"day": max(terms.day for _, terms in found)})
+    return first.model_copy(update={"day": max(criteria.day for _, criteria in found)})

@@ -129,6 +129,7 @@ def test_only_the_users_own_waiver_covers_a_stray_report(verdict, protection, ba
 def test_every_report_shows_a_stray_report_and_its_trace_once(capsys, verdict, waivers):
     cells = [cell(verdict, id=f"a.b.strict.nic{number}.intel", in_force=True, **STRAY) for number in range(3)]
     cells[1].stray_report = cells[1].stray_report.replace("PID: 1", "PID: 77")
+    cells[1].reason = "another reason"
     judgement = judge(results_of(cell(verdict, in_force=True), *cells), waivers=waivers)
     terminal.show(judgement)
     report = runs.report(judgement)

@@ -41,7 +41,7 @@ def _selection(name: str, claims: Mapping[str, Claims]) -> str:
     text = f"{name}, booted with {known.append or 'no arguments'}"
     if known.options:
         text += f", in a kernel with {', '.join(f'CONFIG_{option}' for option in known.options)}"
-    return text + f", on a machine set up for it ({known.summary})" * known.changes_machine
+    return text + (f", on a machine set up for it ({known.summary})" if known.changes_machine else "")
 
 
 def _stops(other: Cell, exposed: Cell) -> bool:
@@ -59,9 +59,9 @@ def _fact(name: str, cells: Sequence[Cell], among: Sequence[Cell]) -> Fact:
     several = len({cell.iommu for cell in among}) > 1
     for cell in cells:
         places = names.setdefault(cell.weakness, {}).setdefault(cell.scenario, [])
-        places += [cell.device + f"/{cell.iommu}" * several] * (cell.scenario in partial)
+        places += [cell.device + (f"/{cell.iommu}" if several else "")] if cell.scenario in partial else []
     listed = {
-        weakness: ", ".join(each + f" on {some(on, 4, '+')}" * bool(on) for each, on in found.items())
+        weakness: ", ".join(each + (f" on {some(on, 4, '+')}" if on else "") for each, on in found.items())
         for weakness, found in names.items()
     }
     text = "; ".join(f"{weakness} ({scenarios})" for weakness, scenarios in listed.items())

@@ -53,8 +53,8 @@ def _cell(row: Row | None, usual_kind: str) -> str:
     if not row:
         return ""
     value = f"{row.value:.0f}" if row.value >= 1000 else f"{row.value:.3g}"
-    value += " (noisy)" * bool(row.noise)
-    return value + f" ({row.kind})" * (row.kind != usual_kind) + (f" [{row.paper:.2f}]" if row.paper else "")
+    value += " (noisy)" if row.noise else ""
+    return value + (f" ({row.kind})" if row.kind != usual_kind else "") + (f" [{row.paper:.2f}]" if row.paper else "")
 
 
 def grids(bench: Bench) -> list[Grid]:
@@ -67,8 +67,8 @@ def grids(bench: Bench) -> list[Grid]:
             [*line, *(_cell(rows.get((*line, protection)), usual.kind) for protection in protections)]
             for line in dict.fromkeys(key[:2] for key in rows)
         ]
-        beside = ", with the paper's in brackets" * any(row.paper for row in rows.values())
-        source = " in QEMU's model of an IOTLB, not on hardware" * metric.startswith("iotlb_")
+        beside = ", with the paper's in brackets" if any(row.paper for row in rows.values()) else ""
+        source = " in QEMU's model of an IOTLB, not on hardware" if metric.startswith("iotlb_") else ""
         title = f"{metric} ({usual.unit}, {usual.kind}{source}{beside})"
         found.append(Grid(metric, title, ["workload", "device", *protections], lines))
     return found
@@ -83,7 +83,7 @@ def spread(bench: Bench) -> str:
     return (
         f"Spread of counted figures: median {median(row.spread or 0 for row in known):.1%}, at most "
         f"{worst.spread:.1%} ({worst.metric} of {worst.workload}, {worst.protection}, {worst.device})."
-    ) + f" That leaves out the {noisy} marked noisy, which do not repeat from boot to boot." * bool(noisy)
+    ) + (f" That leaves out the {noisy} marked noisy, which do not repeat from boot to boot." if noisy else "")
 
 
 def gaps(bench: Bench) -> list[str]:

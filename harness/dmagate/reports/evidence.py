@@ -57,7 +57,7 @@ class Action(BaseModel):
             size = 8 if len(data) == 8 and weakness == "pool" else 4
             words = (int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size))
             text += f" = {' '.join(map(hex, words))} in little-endian"
-        return text + f" (the first {len(data)} of {self.length} bytes)" * (len(data) < self.length)
+        return text + (f" (the first {len(data)} of {self.length} bytes)" if len(data) < self.length else "")
 
 
 class Packet(BaseModel):

@@ -43,6 +43,8 @@ class Group:
 
 def _cause(case: Case) -> tuple[str, ...]:
     """What the group shares, in words, and then whatever else its members have to agree in."""
+    if case.cell and case.cell.stray_report and case.status is not Status.FAILS:
+        return ("with the same stray report",)
     if not (cell := case.cell) or case.status is not Status.FAILS:
         return "for the same reason", TALLY.sub("", case.why)
     if cell.in_force is False:

@@ -90,7 +90,7 @@ def with_sections(earlier: str | None, bench: Bench | None, picture: str | None,
         return escape(wording.plain(prices.of(old, new, device, image) if prices else choices.no_bench(old, new)))
 
     start = earlier.partition(SECTIONS)[0] if earlier else _render("head", title="dmagate", links={})
-    links = '<a href="#costs">Costs</a> ' * bool(bench) + '<a href="#audit">Audit</a> ' * bool(audit)
+    links = ('<a href="#costs">Costs</a> ' if bench else "") + ('<a href="#audit">Audit</a> ' if audit else "")
     start = COST.sub(lambda slot: f"{slot[1]}{cost(slot[2])}", LINKS.sub(rf"\1{links}", start, count=1))
     encoded, functions = picture and b64encode(picture.encode()).decode(), audit and _by_function(audit)
     return start + SECTIONS + _render("sections", bench=bench, picture=encoded, audit=audit, functions=functions)

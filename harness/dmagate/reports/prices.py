@@ -44,4 +44,4 @@ class Prices:
         text += f", in {some((key[0] for key in keys), 4)} on {some(key[1] for key in keys)}"
         if image and (kernel := self._bench.kernel) and kernel.sha256 != image:
             text += f"; measured on another kernel, Linux {kernel.release} (image {kernel.sha256[:12]})"
-        return text + "; the bench is incomplete" * (not self._bench.complete)
+        return text + ("" if self._bench.complete else "; the bench is incomplete")

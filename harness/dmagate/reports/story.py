@@ -36,7 +36,7 @@ def _access(alike: Sequence[Action]) -> str:
     if first.kind not in ("read", "write"):
         return f"the fault {first.action}"
     how = MAPPINGS.get(first.mapping, f"mapping: {first.mapping}")
-    more = f", and {len(alike) - 1} more like it" * (len(alike) > 1)
+    more = f", and {len(alike) - 1} more like it" if len(alike) > 1 else ""
     return f"a {first.kind} of {first.length} bytes at {first.address}, {how}{more}"
 
 
@@ -89,7 +89,7 @@ def of(cell: Cell) -> Iterator[tuple[str, str]]:
                 yield "wrote", some((action.content(cell.weakness) for action in alike), 3, "; ")
     else:
         for alike in _alike(shown.actions):
-            yield "tried", _access(alike) + f" (variant {shown.variant})" * (len(cell.variants) > 1)
+            yield "tried", _access(alike) + (f" (variant {shown.variant})" if len(cell.variants) > 1 else "")
             yield _harmless(alike[0], cell.weakness)
         if not shown.actions and cell.trials:
             yield "tried", f"{count(cell.trials, 'trial')}, of which no access is on record"

@@ -30,7 +30,11 @@ def _log(setup: Setup, protection: str, append: str, *, counting: bool) -> str:
         GuestCache(),
     )
     try:
-        return guests.protected_guest(spec).agent.shell(f"insmod /{MODULE}; dmesg | grep blocks:", limit=600)
+        guest = guests.protected_guest(spec)
+        log = guest.agent.shell(f"insmod /{MODULE}; dmesg | grep blocks:", limit=600)
+        if reports := guest.machine.console.reports:
+            raise Inconclusive(f"the kernel reported a bug: {reports[0]}")
+        return log
     finally:
         guests.discard()
 

@@ -166,7 +166,8 @@ def run(
     found.terms = criteria.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
     gate.bind(found, list(scenarios))
 
-    paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files, "--qemu": own_qemu and [own_qemu]}
+    paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files}
+    paths["--qemu"] = [own_qemu] if own_qemu else None
     values = {"--append": append, "--repeat": repeat, "--seed": seed, "--reference": references and ours}
     longer = {"--timeout": timeout} if timeout != Limits().step else {}
     repeater = Repeater(setup, kernel or (), paths, {**values, **longer}, out, baseline, found)

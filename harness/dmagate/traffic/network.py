@@ -13,6 +13,7 @@ from dmagate.traffic.readers import Reader
 
 DROP_FORBIDDEN = f"meta l4proto {{ tcp, udp }} th dport {FORBIDDEN} drop"
 HOLDING_PORT = 7003
+FIX = "build the kernel with CONFIG_NF_TABLES and CONFIG_NF_TABLES_INET, and give their modules"
 
 E = TypeVar("E", bound=Endpoint)
 
@@ -27,7 +28,8 @@ class Network:
         self._agent = link.session.agent
         self._endpoint: tuple[object, Endpoint] | None = None
         self._rules: str | None = None
-        self._no_firewall: Missing | None = None
+        absent = link.session.machine.spec.kernel.lacks(["NF_TABLES"])
+        self._no_firewall = Missing(Piece.FIREWALL, f"the kernel lacks {absent[0]}; {FIX}") if absent else None
         link.before_unbind.append(self.close)
         self._agent.shell("""
             cd /proc/sys/net
@@ -59,8 +61,7 @@ class Network:
         if more_chains:
             self.firewall()  # to tell a kernel with no firewall from a wrong rule
             raise Inconclusive(refusal)
-        fix = "build the kernel with CONFIG_NF_TABLES and CONFIG_NF_TABLES_INET, and give their modules"
-        self._no_firewall = Missing(Piece.FIREWALL, f"{refusal}; {fix}")
+        self._no_firewall = Missing(Piece.FIREWALL, f"{refusal}; {FIX}")
         raise self._no_firewall
 
     def close(self) -> None:

@@ -10,7 +10,6 @@
 #define RING_SIZE	4
 #define ALL_READY	0xf
 
-Port wire, control;
 uint64_t pci_dma_messages;
 static uint8_t memory[1024];
 

@@ -11,8 +11,6 @@
 
 #include "nic.h"
 
-Port wire, control = { .connected = control_greet };
-
 static void parse_options(int argc, char **argv)
 {
     g_autofree char *socket = NULL, *wire_at = NULL, *control_at = NULL;
@@ -43,7 +41,8 @@ static void parse_options(int argc, char **argv)
     }
 
     /* In this order, the greeting tells that QEMU can connect. */
-    pci_open(socket);
+    pci_open(socket,
+             (Registers) { register_read, register_write, device_reset });
     port_open(&wire, wire_at);
     port_open(&control, control_at);
 }

@@ -6,7 +6,7 @@ vfio_user = subproject('libvfio-user', default_options: ['default_library=static
 
 executable('dmagate-nic',
            files('commands.c', 'dma.c', 'faults.c', 'main.c', 'net.c', 'pci.c', 'port.c', 'qmp.c', 'registers.c',
-                 'virtqueue.c'),
+                 'request.c', 'virtqueue.c'),
            c_args: ['-D_GNU_SOURCE', '-Wno-unused-parameter', '-Wno-missing-field-initializers'],
            dependencies: [vfio_user.get_variable('libvfio_user_dep'),
                           dependency('glib-2.0'),

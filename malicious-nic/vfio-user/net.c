@@ -14,6 +14,7 @@
 /* Frames in one go, after which registers and commands get a turn */
 #define BATCH 32
 
+Port wire;
 static Queue *const rx = &device.queues[QUEUE_RX];
 static Queue *const tx = &device.queues[QUEUE_TX];
 

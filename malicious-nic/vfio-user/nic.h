@@ -20,6 +20,8 @@
 #define QUEUE_SIZE 256
 #define MAX_FRAME 65536
 
+/* Each file calls only those before it.  main.c comes last. */
+
 /* port.c: a Unix stream socket with one peer at a time */
 
 typedef struct Port {
@@ -27,8 +29,6 @@ typedef struct Port {
     GByteArray *in, *out;
     void (*connected)(void);
 } Port;
-
-extern Port wire, control;
 
 void port_open(Port *port, const char *where);
 struct pollfd port_wants(Port *port, bool input);
@@ -41,7 +41,14 @@ void port_hang_up(Port *port);
 enum { BAR_MSIX = 1, BAR_VIRTIO = 4 };
 enum { NR_VECTORS = 3 };
 
-void pci_open(const char *path);
+/* What lies behind BAR_VIRTIO */
+typedef struct Registers {
+    uint32_t (*read)(uint64_t offset, unsigned int size);
+    void (*write)(uint64_t offset, unsigned int size, uint32_t value);
+    void (*reset)(void);
+} Registers;
+
+void pci_open(const char *path, Registers behind_bar);
 int pci_fd(void);
 bool pci_serve(void);
 void pci_interrupt(uint16_t vector);
@@ -55,22 +62,16 @@ typedef enum {
 DmaResult pci_dma(uint64_t address, void *buf, uint32_t length, bool write);
 extern uint64_t pci_dma_messages;
 
-/* dma.c: the honest model's accesses to packet buffers */
+/* registers.c: the modern virtio PCI transport */
 
-#define LEDGER_SIZE 4096
-
-typedef struct Access {
-    uint64_t address, length;
-    uint64_t message; /* its number among all DMA messages */
-    bool write;
-} Access;
-
-extern Access ledger[LEDGER_SIZE];
-extern uint64_t ledger_next;
-
-bool dma_packet(uint64_t address, void *buf, uint32_t length, bool write);
-
-/* virtqueue.c: split rings */
+enum {
+    COMMON_AT = 0x0000,
+    ISR_AT = 0x1000,
+    CONFIG_AT = 0x2000,
+    NOTIFY_AT = 0x3000,
+    REGISTERS_SIZE = 0x4000,
+    NOTIFY_STRIDE = 4,
+};
 
 enum { QUEUE_RX, QUEUE_TX, NR_QUEUES };
 
@@ -82,30 +83,6 @@ typedef struct Queue {
     uint16_t heads[QUEUE_SIZE];
     uint16_t filled, published;  /* of the used ring */
 } Queue;
-
-typedef struct Chain {
-    uint16_t head, count;
-    uint64_t length;
-    struct {
-        uint64_t address;
-        uint32_t length;
-    } buffers[QUEUE_SIZE];
-} Chain;
-
-bool queue_pop(Queue *queue, Chain *chain, bool writable);
-void queue_fill(Queue *queue, uint16_t head, uint32_t length);
-void queue_publish(Queue *queue);
-
-/* registers.c: the modern virtio PCI transport */
-
-enum {
-    COMMON_AT = 0x0000,
-    ISR_AT = 0x1000,
-    CONFIG_AT = 0x2000,
-    NOTIFY_AT = 0x3000,
-    REGISTERS_SIZE = 0x4000,
-    NOTIFY_STRIDE = 4,
-};
 
 typedef struct Device {
     uint8_t status;
@@ -125,13 +102,7 @@ bool device_fail(const char *why);
 uint32_t register_read(uint64_t offset, unsigned int size);
 void register_write(uint64_t offset, unsigned int size, uint32_t value);
 
-/* net.c */
-
-void net_work(void);
-bool net_has_work(void);
-bool net_wants_input(void);
-
-/* faults.c */
+/* faults.c: the adversary's accesses */
 
 typedef struct Race {
     GBytes *data; /* NULL if there is no race */
@@ -148,7 +119,47 @@ DmaResult fault_access(uint64_t address, void *buf, size_t length, bool write);
 void fault_notice_write(uint64_t address, uint32_t length);
 void fault_work(void);
 
-/* qmp.c */
+/* dma.c: the honest model's accesses to packet buffers */
+
+#define LEDGER_SIZE 4096
+
+typedef struct Access {
+    uint64_t address, length;
+    uint64_t message; /* its number among all DMA messages */
+    bool write;
+} Access;
+
+extern Access ledger[LEDGER_SIZE];
+extern uint64_t ledger_next;
+
+bool dma_packet(uint64_t address, void *buf, uint32_t length, bool write);
+
+/* virtqueue.c: split rings */
+
+typedef struct Chain {
+    uint16_t head, count;
+    uint64_t length;
+    struct {
+        uint64_t address;
+        uint32_t length;
+    } buffers[QUEUE_SIZE];
+} Chain;
+
+bool queue_pop(Queue *queue, Chain *chain, bool writable);
+void queue_fill(Queue *queue, uint16_t head, uint32_t length);
+void queue_publish(Queue *queue);
+
+/* net.c: frames between the wire and the rings */
+
+extern Port wire;
+
+void net_work(void);
+bool net_has_work(void);
+bool net_wants_input(void);
+
+/* qmp.c: the control socket */
+
+extern Port control;
 
 void control_greet(void);
 void control_work(void);

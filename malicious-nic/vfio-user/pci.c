@@ -25,6 +25,7 @@
 #define MAX_REGIONS 64
 
 uint64_t pci_dma_messages;
+static Registers registers;
 static vfu_ctx_t *context;
 static dma_sg_t *sg;
 static bool attached;
@@ -52,9 +53,9 @@ static ssize_t access_virtio(vfu_ctx_t *ctx, char *buf, size_t size,
     }
     if (is_write) {
         memcpy(&value, buf, size);
-        register_write(offset, size, value);
+        registers.write(offset, size, value);
     } else {
-        value = register_read(offset, size);
+        value = registers.read(offset, size);
         memcpy(buf, &value, size);
     }
     return size;
@@ -72,7 +73,7 @@ static ssize_t access_msix(vfu_ctx_t *ctx, char *buf, size_t size,
 
 static int reset(vfu_ctx_t *ctx, vfu_reset_type_t type)
 {
-    device_reset();
+    registers.reset();
     return 0;
 }
 
@@ -118,7 +119,7 @@ static void add_bar(int bar, size_t size, vfu_region_access_cb_t *access)
                            NULL, 0, -1, 0), "adding a BAR");
 }
 
-void pci_open(const char *path)
+void pci_open(const char *path, Registers behind_bar)
 {
     struct pxcap express = { .hdr.id = PCI_CAP_ID_EXP, .pxcaps.ver = 2 };
     struct msixcap msix = {
@@ -128,6 +129,7 @@ void pci_open(const char *path)
         .mpba = { .pbir = BAR_MSIX, .pbao = MSIX_PBA_AT >> 3 },
     };
 
+    registers = behind_bar;
     sg = g_malloc0(dma_sg_size());
     context = vfu_create_ctx(VFU_TRANS_SOCK, path, LIBVFIO_USER_FLAG_ATTACH_NB,
                              NULL, VFU_DEV_TYPE_PCI);

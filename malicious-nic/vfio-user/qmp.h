@@ -32,7 +32,7 @@ typedef struct Command {
     Parameter parameters[MAX_PARAMETERS + 1];
 } Command;
 
-extern const Command commands[];
+/* request.c: a command's arguments and answer */
 
 bool has(Request *request, const char *name);
 uint64_t number(Request *request, const char *name);
@@ -41,5 +41,9 @@ GBytes *bytes(Request *request, const char *name);
 void put_number(json_object *object, const char *name, uint64_t value);
 void put_bool(json_object *object, const char *name, bool value);
 void refuse(Request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* commands.c: what qmp.c can run */
+
+extern const Command commands[];
 
 #endif

@@ -1,8 +1,8 @@
 /*
  * An adversary that rides on any PCI device model
  *
- * It keeps a ledger of the model's DMA, and reads and writes under the same
- * identity.  What to access, and when, is up to the QMP client.
+ * It reads and writes under the model's identity.  What to access, and when,
+ * is up to the QMP client.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,7 +16,7 @@
 
 #define ADVERSARY_MAX_READ (1 * MiB)
 
-static PCIDevice *find_device(const char *id, Error **errp)
+PCIDevice *adversary_device(const char *id, Error **errp)
 {
     PCIDevice *dev;
 
@@ -29,7 +29,7 @@ static PCIDevice *find_device(const char *id, Error **errp)
 
 Adversary *adversary_find(const char *id, Error **errp)
 {
-    PCIDevice *dev = find_device(id, errp);
+    PCIDevice *dev = adversary_device(id, errp);
 
     if (!dev) {
         return NULL;
@@ -39,81 +39,6 @@ Adversary *adversary_find(const char *id, Error **errp)
         return NULL;
     }
     return container_of(dev->bus_master_as.tap, Adversary, tap);
-}
-
-static void note_pages(Adversary *adv, const AdversaryAccess *access)
-{
-    uint64_t physical = access->physical;
-    hwaddr addr = QEMU_ALIGN_DOWN(access->address, 4 * KiB);
-
-    do {
-        g_hash_table_add(adv->pages, (void *)(physical / (4 * KiB)));
-        addr += 4 * KiB;
-    } while (addr - access->address < access->length &&
-             observer_resolve(adv, addr, &physical, NULL));
-}
-
-static void record(DMATap *tap, hwaddr addr, hwaddr len, bool is_write)
-{
-    Adversary *adv = container_of(tap, Adversary, tap);
-    AdversaryAccess *access;
-
-    access = &adv->ledger[adv->accesses++ % ADVERSARY_LEDGER_SIZE];
-    access->address = addr;
-    access->length = len;
-    access->write = is_write;
-    access->has_physical = observer_resolve(adv, addr, &access->physical,
-                                            &access->cached);
-    if (access->has_physical) {
-        note_pages(adv, access);
-    }
-    if (is_write) {
-        race_notice(adv, addr, len);
-    }
-}
-
-void qmp_adversary_attach(const char *device, Error **errp)
-{
-    PCIDevice *dev = find_device(device, errp);
-    Adversary *adv;
-
-    if (!dev || dev->bus_master_as.tap) {
-        return;
-    }
-
-    /* The adversary is never detached, so its device has to stay. */
-    object_ref(dev);
-    adv = g_new0(Adversary, 1);
-    adv->dev = dev;
-    adv->pages = g_hash_table_new(NULL, NULL);
-    adv->tap.record = record;
-    dev->bus_master_as.tap = &adv->tap;
-}
-
-AdversaryLedger *qmp_adversary_ledger(const char *device, bool has_since,
-                                      uint64_t since, Error **errp)
-{
-    Adversary *adv = adversary_find(device, errp);
-    AdversaryLedger *ledger;
-    uint64_t wanted, kept, i;
-
-    if (!adv) {
-        return NULL;
-    }
-
-    wanted = has_since && since < adv->accesses ? adv->accesses - since : 0;
-    kept = MIN(wanted, ADVERSARY_LEDGER_SIZE);
-    ledger = g_new0(AdversaryLedger, 1);
-    ledger->next = adv->accesses;
-    ledger->lost = wanted - kept;
-    ledger->pages = g_hash_table_size(adv->pages);
-    for (i = 1; i <= kept; i++) {
-        AdversaryAccess *access =
-            &adv->ledger[(adv->accesses - i) % ADVERSARY_LEDGER_SIZE];
-
-        QAPI_LIST_PREPEND(ledger->accesses, g_memdup2(access, sizeof(*access)));
-    }
-    return ledger;
 }
 
 /*

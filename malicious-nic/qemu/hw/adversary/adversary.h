@@ -25,13 +25,17 @@ typedef struct Adversary {
     AdversaryAccess ledger[ADVERSARY_LEDGER_SIZE];
 } Adversary;
 
+/* Each file calls only those before it.  ledger.c and reach.c come last. */
+
+/* adversary.c: accesses under the device's identity */
+
+PCIDevice *adversary_device(const char *id, Error **errp);
 Adversary *adversary_find(const char *id, Error **errp);
 AdversaryResult *adversary_read_from(AddressSpace *as, hwaddr addr,
                                      uint32_t len, Error **errp);
 bool adversary_write(Adversary *adv, hwaddr addr, const void *buf, size_t len);
 
-/* Tell the race, if there is one, of a write by the device model. */
-void race_notice(Adversary *adv, hwaddr addr, hwaddr len);
+/* observer.c: what the IOMMU would do */
 
 /* NULL if the address is not translated.  The BQL keeps the region alive. */
 IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr);
@@ -48,5 +52,10 @@ bool observer_resolve(Adversary *adv, hwaddr addr, uint64_t *physical,
 
 /* Whether an address that the device has used has left the IOTLB since. */
 bool observer_was_invalidated(Adversary *adv, hwaddr addr);
+
+/* race.c: a write that is repeated */
+
+/* Tell the race, if there is one, of a write by the device model. */
+void race_notice(Adversary *adv, hwaddr addr, hwaddr len);
 
 #endif

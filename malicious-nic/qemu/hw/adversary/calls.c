@@ -16,7 +16,6 @@
 #include "qapi/qapi-commands-adversary.h"
 #include "qapi/qapi-visit-adversary.h"
 #include "accel/tcg/code-hook.h"
-#include "exec/gdbstub.h"
 #include "exec/translation-block.h"
 #include "hw/core/cpu.h"
 #include "system/address-spaces.h"
@@ -29,26 +28,9 @@
 #define STACK_SIZE (16 * KiB)
 #define MAX_OPEN 32
 
-QemuMutex calls_lock;
 static GHashTable *functions; /* by address */
 static GHashTable *inner, *returns;
 static GPtrArray *open_calls;
-
-uint64_t guest_word(CPUState *cpu, uint64_t address)
-{
-    uint64_t word;
-
-    return cpu_memory_rw_debug(cpu, address, &word, sizeof(word), false) ?
-           0 : le64_to_cpu(word);
-}
-
-uint64_t guest_register(CPUState *cpu, int number)
-{
-    g_autoptr(GByteArray) value = g_byte_array_new();
-
-    return gdb_read_register(cpu, value, number) == 8 ?
-           ldq_le_p(value->data) : 0;
-}
 
 /* What was translated before it was hooked has to be translated again. */
 static void retranslate(CPUState *cpu, uint64_t pc)
@@ -190,9 +172,4 @@ void qmp_observer_follow(ObserverFunctionList *api, uint64List *others,
         retranslate(first_cpu, others->value);
     }
     code_hook = &hook;
-}
-
-static void __attribute__((constructor)) calls_init(void)
-{
-    qemu_mutex_init(&calls_lock);
 }

@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "qemu/target-info.h"
 #include "qemu/units.h"
+#include "exec/gdbstub.h"
 #include "hw/core/cpu.h"
 #include "loans.h"
 
@@ -19,6 +20,22 @@ enum { ARM64_FP = 29, ARM64_LR = 30 };
 #define ARM64_BL_MASK 0xfc000000
 #define ARM64_BLR 0xd63f0000
 #define ARM64_BLR_MASK 0xfffffc1f
+
+uint64_t guest_word(CPUState *cpu, uint64_t address)
+{
+    uint64_t word;
+
+    return cpu_memory_rw_debug(cpu, address, &word, sizeof(word), false) ?
+           0 : le64_to_cpu(word);
+}
+
+uint64_t guest_register(CPUState *cpu, int number)
+{
+    g_autoptr(GByteArray) value = g_byte_array_new();
+
+    return gdb_read_register(cpu, value, number) == 8 ?
+           ldq_le_p(value->data) : 0;
+}
 
 /*
  * There may be no frame pointers, so this takes every word that points into

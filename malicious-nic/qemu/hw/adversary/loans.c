@@ -27,6 +27,7 @@ typedef struct Loan {
     Call *begun, *ended;
 } Loan;
 
+QemuMutex calls_lock;
 uint32_t loans_page = 4 * KiB;
 
 /* By device and page, a GPtrArray of the latest loans, the oldest first */
@@ -222,4 +223,9 @@ ObserverLoanList *qmp_observer_loans(const char *name, uint64_t address,
         }
     }
     return found;
+}
+
+static void __attribute__((constructor)) calls_lock_init(void)
+{
+    qemu_mutex_init(&calls_lock);
 }

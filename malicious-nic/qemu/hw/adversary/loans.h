@@ -37,14 +37,20 @@ typedef struct Convention {
     bool (*follows_call)(ObserverFrame *frame);
 } Convention;
 
-extern QemuMutex calls_lock;
-extern uint32_t loans_page; /* the size of the guest's pages */
+/* Each file calls only those before it.  calls.c comes last. */
+
+/* conventions.c: a call's registers and stack */
 
 const Convention *guest_convention(void);
 uint64_t guest_register(CPUState *cpu, int number);
 
 /* 0 if there is nothing at the address */
 uint64_t guest_word(CPUState *cpu, uint64_t address);
+
+/* loans.c: who lent each page */
+
+extern QemuMutex calls_lock;
+extern uint32_t loans_page; /* the size of the guest's pages */
 
 /* Begin or end the loans that @call names. */
 void loans_note(CPUState *cpu, Call *call);

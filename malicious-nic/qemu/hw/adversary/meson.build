@@ -3,6 +3,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'calls.c',
   'clock.c',
   'conventions.c',
+  'ledger.c',
   'loans.c',
   'observer.c',
   'race.c',

@@ -39,10 +39,8 @@ typedef struct Access {
     bool is_store;
 } Access;
 
-Shared *shared;
 /* Devices write from other threads. */
 static GMutex lock;
-static GHashTable *site_numbers, *known_events;
 
 /* The call of a helper that is running, and the bytes that it has read */
 static struct {
@@ -64,21 +62,6 @@ static struct {
 /* For each page, a bit for each cache line that holds an skb_shared_info */
 static uint64_t shared_infos[MAX_PAGES];
 
-/* Sites count from 1. */
-static uint16_t site_at(uint64_t pc)
-{
-    uintptr_t site = (uintptr_t)g_hash_table_lookup(site_numbers, (void *)pc);
-
-    if (!site && shared->nr_sites + 1 == MAX_SITES) {
-        shared->overflowed = true;
-    } else if (!site) {
-        site = ++shared->nr_sites;
-        shared->sites[site].pc = pc;
-        g_hash_table_insert(site_numbers, (void *)pc, (void *)site);
-    }
-    return site;
-}
-
 static uint16_t site_of(const Access *access)
 {
     if (!(access->info & INFO_KIND)) {
@@ -93,36 +76,6 @@ static uint16_t site_of(const Access *access)
     return site_at(call.caller);
 }
 
-static guint event_hash(const void *key)
-{
-    const Event *event = key;
-
-    return (event->address + event->flags) * 31 +
-           (event->site << 16 | event->earlier_site);
-}
-
-static gboolean event_equal(const void *a, const void *b)
-{
-    return !memcmp(a, b, offsetof(Event, count));
-}
-
-static void count_event(Event event)
-{
-    Event *known;
-
-    known = g_hash_table_lookup(known_events, &event);
-    if (!known && shared->nr_events == MAX_EVENTS) {
-        shared->overflowed = true;
-        return;
-    }
-    if (!known) {
-        known = &shared->events[shared->nr_events++];
-        *known = event;
-        g_hash_table_add(known_events, known);
-    }
-    known->count++;
-}
-
 static void report(Event event, Mark way, uint64_t physical)
 {
     if (way.flags & WAYS && pages[physical >> PAGE_SHIFT]->coherent) {
@@ -133,23 +86,7 @@ static void report(Event event, Mark way, uint64_t physical)
     count_event(event);
 }
 
-uint16_t audit_lent(const Loan *loan, uint64_t caller)
-{
-    Event event = { LOAN };
-
-    if (!caller) {
-        return 0;
-    }
-    event.site = event.lender = site_at(caller);
-    event.flags = !loan->end ? WAY_UNBOUNDED :
-                  loan->end - loan->first < PAGE_BYTES ? WAY_BESIDE :
-                  WAY_INSIDE;
-    event.flags |= loan->writable ? IS_WRITABLE : 0;
-    count_event(event);
-    return event.lender;
-}
-
-void audit_unmap_returned(void)
+static void unmap_returned(void)
 {
     g_mutex_lock(&lock);
     reach_now_late();
@@ -232,7 +169,7 @@ static Mark mark_by(uint16_t site, uint64_t physical)
 }
 
 /* Nobody saw the page being filled, so what it holds goes to who mapped it. */
-void audit_now_in_reach(uint64_t pfn, bool readable, bool writable)
+static void now_in_reach(uint64_t pfn, bool readable, bool writable)
 {
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     uint64_t physical = pfn << PAGE_SHIFT;
@@ -505,10 +442,9 @@ static void translated(struct qemu_plugin_tb *tb, void *unused)
 
 static void arm(qemu_plugin_id_t id)
 {
-    site_numbers = g_hash_table_new(NULL, NULL);
-    known_events = g_hash_table_new(event_hash, event_equal);
-    callers_start();
-    reach_start();
+    events_start();
+    callers_start(unmap_returned);
+    reach_start(now_in_reach);
     qemu_plugin_register_vcpu_discon_cb(id, QEMU_PLUGIN_DISCON_EXCEPTION,
                                         faulted, NULL);
     qemu_plugin_register_dma_cb(device_acted);

@@ -102,28 +102,35 @@ typedef struct Page {
     Mark *marks;
 } Page;
 
+/* Each file calls only those before it.  audit.c comes last. */
+
+/* events.c: what the harness is told */
 extern Shared *shared;
-extern Page *pages[MAX_PAGES];
 
-/* audit.c */
-void audit_now_in_reach(uint64_t pfn, bool readable, bool writable);
-uint16_t audit_lent(const Loan *loan, uint64_t caller);
-void audit_unmap_returned(void);
+void events_start(void);
+uint16_t site_at(uint64_t pc);
+void count_event(Event event);
+uint16_t count_loan(const Loan *loan, uint64_t caller);
 
-/* reach.c */
-void reach_start(void);
-void reach_table_written(Table *table, unsigned int offset, unsigned int size);
-void reach_invalidated(uint64_t first, uint64_t last);
-void reach_now_late(void);
-Mark reach_way_to(const Page *page, unsigned int offset, bool to_write);
-
-/* callers.c */
-void callers_start(void);
+/* callers.c: on whose behalf the kernel runs */
+void callers_start(void (*unmap_returned)(void));
 void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode);
 uint64_t callers_calls_so_far(void);
 uint64_t callers_of_helper(void);
 uint64_t callers_of_last_map(void);
 bool callers_allocating_coherent(void);
 uint64_t callers_lending(Loan *loan);
+
+/* reach.c: what the device can reach */
+extern Page *pages[MAX_PAGES];
+
+/* Is told when the device gains a right to a page */
+typedef void ReachFunc(uint64_t pfn, bool readable, bool writable);
+
+void reach_start(ReachFunc *now_in_reach);
+void reach_table_written(Table *table, unsigned int offset, unsigned int size);
+void reach_invalidated(uint64_t first, uint64_t last);
+void reach_now_late(void);
+Mark reach_way_to(const Page *page, unsigned int offset, bool to_write);
 
 #endif

@@ -32,6 +32,7 @@ static struct qemu_plugin_register *rsp, *rsi, *rdx, *rcx;
 static GByteArray *scratch;
 static GArray *open_calls;
 static uint64_t last_mapper;
+static void (*on_unmapped)(void);
 
 #define COUNTER(name) \
     qemu_plugin_scoreboard_u64_in_struct(board, Counters, name)
@@ -107,7 +108,7 @@ static void returning(unsigned int cpu, void *unused)
     }
     qemu_plugin_u64_set(COUNTER(open), cpu, open_calls->len);
     if (unmapped && !unmapping) {
-        audit_unmap_returned();
+        on_unmapped();
     }
 }
 
@@ -188,7 +189,7 @@ void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode)
     }
 }
 
-void callers_start(void)
+void callers_start(void (*unmap_returned)(void))
 {
     g_autoptr(GArray) registers = qemu_plugin_get_registers();
 
@@ -206,6 +207,7 @@ void callers_start(void)
             rcx = found->handle;
         }
     }
+    on_unmapped = unmap_returned;
     board = qemu_plugin_scoreboard_new(sizeof(Counters));
     scratch = g_byte_array_new();
     open_calls = g_array_new(false, false, sizeof(Call));

@@ -28,6 +28,7 @@ typedef struct Mapping {
 } Mapping;
 
 static GArray *stale;
+static ReachFunc *on_reach;
 Page *pages[MAX_PAGES];
 
 static Page *page_at(uint64_t pfn)
@@ -49,7 +50,7 @@ static void begin_loan(Page *page, uint64_t iova, bool writable)
     Loan loan = { .iova = iova, .writable = writable };
     uint64_t caller = callers_lending(&loan);
 
-    loan.lender = audit_lent(&loan, caller);
+    loan.lender = count_loan(&loan, caller);
     if (!page->loans) {
         page->loans = g_array_new(false, false, sizeof(Loan));
     }
@@ -157,7 +158,7 @@ static void count_mapping(const Mapping *mapping, int usable, int live)
         new_reader &= page->readers > 0;
         new_writer &= page->writers > 0;
         if (new_reader || new_writer) {
-            audit_now_in_reach(pfn, new_reader, new_writer);
+            on_reach(pfn, new_reader, new_writer);
         }
     }
 }
@@ -251,8 +252,9 @@ void reach_invalidated(uint64_t first, uint64_t last)
     }
 }
 
-void reach_start(void)
+void reach_start(ReachFunc *now_in_reach)
 {
+    on_reach = now_in_reach;
     stale = g_array_new(false, false, sizeof(Mapping));
     link_table(shared->root, 0, shared->levels);
 }

@@ -77,9 +77,6 @@ struct damn {
 	struct damn_cache caches[] __counted_by(nr_caches);
 };
 
-DEFINE_STATIC_KEY_FALSE(damn_enabled);
-EXPORT_SYMBOL_GPL(damn_enabled);
-
 #define for_each_cache(cache, damn) \
 	for (cache = (damn)->caches; cache < (damn)->caches + (damn)->nr_caches; cache++)
 
@@ -124,11 +121,6 @@ bool damn_wanted(void)
 static long chunk_pages(struct damn_chunk *chunk)
 {
 	return chunk->base.size >> PAGE_SHIFT;
-}
-
-static bool chunk_is_writable(struct damn_chunk *chunk)
-{
-	return chunk->base.dir != DMA_TO_DEVICE;
 }
 
 /* What a chunk counts for against a limit.  A small one still takes a cell of the window. */
@@ -569,44 +561,10 @@ void *damn_alloc_stream(struct device *dev, size_t *size, gfp_t gfp)
 	return buffer;
 }
 
-/* Whether the device may still write this page */
-bool damn_is_exposed(const struct page *page)
-{
-	struct damn_chunk *chunk = damn_chunk_of(page);
-
-	return chunk && chunk_is_writable(chunk);
-}
-
 /* One packet on a socket pins its whole chunk.  Past the limit, packets are copied out. */
 bool damn_is_overdrawn(const struct page *head)
 {
 	return READ_ONCE(damn_head_chunk(head)->cache->damn->overdrawn);
-}
-
-/* Private memory that is set aside for a buffer's bytes.  Free it with damn_free(). */
-void *damn_get_twin(const void *buffer)
-{
-	struct damn_chunk *chunk = damn_chunk_of(virt_to_page(buffer));
-
-	arena_count(chunk->base.arena, STAT_RESERVE_SEALS, 1);
-	get_page(chunk->twin);
-	return page_address(chunk->twin) + (buffer - page_address(chunk->base.page));
-}
-
-void damn_count_copy(const struct page *head, size_t size, enum damn_copy why)
-{
-	static const enum dma_arena_stat stats[] = {
-		[DAMN_COPY_HEAD] = STAT_HEAD_BYTES,
-		[DAMN_COPY_SEAL] = STAT_SEALED_BYTES,
-		[DAMN_COPY_UNPIN] = STAT_UNPINNED_BYTES,
-	};
-
-	arena_count(damn_head_chunk(head)->base.arena, stats[why], size);
-}
-
-void damn_count_unsealed(const struct page *page)
-{
-	arena_count(damn_chunk_of(page)->base.arena, STAT_UNSEALED, 1);
 }
 
 static void drain_cpu(struct damn_cache *cache, struct damn_cpu *cpu)

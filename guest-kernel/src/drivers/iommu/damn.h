@@ -37,6 +37,11 @@ static __always_inline struct damn_chunk *damn_chunk_of(const struct page *page)
 	return damn_is_chunk(page) ? damn_head_chunk(page) : NULL;
 }
 
+static inline bool chunk_is_writable(struct damn_chunk *chunk)
+{
+	return chunk->base.dir != DMA_TO_DEVICE;
+}
+
 /* Returns 0 unless the buffer is DAMN's, for this device and this direction. */
 static inline dma_addr_t damn_map(struct dma_arena *arena, struct page *page, void *buffer,
 				  size_t size, enum dma_data_direction dir)
@@ -53,6 +58,7 @@ static inline dma_addr_t damn_map(struct dma_arena *arena, struct page *page, vo
 	return chunk->base.iova + offset;
 }
 
+/* damn.c */
 struct damn_chunk *damn_carve_rx_pages(struct device *dev, size_t *size, dma_addr_t *dma, gfp_t gfp);
 bool damn_wanted(void);
 int damn_create(struct dma_arena *arena);

@@ -67,6 +67,7 @@ struct dma_arena {
 	struct shrinker *shrinker;
 	struct dentry *debugfs;
 	struct kref ref;
+	void (*release)(struct kref *ref);
 	spinlock_t lock;		/* the window, its cells, and unmapping */
 	DECLARE_BITMAP(cells, WINDOW_CELLS);
 };
@@ -89,7 +90,8 @@ static __always_inline struct dma_chunk *arena_chunk_in(struct dma_arena *arena,
 	return row ? READ_ONCE(row[cell % ROW_CELLS]) : NULL;
 }
 
-unsigned long dma_arena_stat(struct dma_arena *arena, enum dma_arena_stat stat);
+/* dma-chunk.c, on which dma-shadow.c and damn.c build */
+bool dma_arena_unmap_one(struct dma_arena *arena);
 void dma_arena_warn_unmapped(struct dma_arena *arena, dma_addr_t dma);
 void dma_arena_put(struct dma_arena *arena);
 int dma_chunk_init(struct dma_chunk *chunk, struct dma_arena *arena, unsigned int order,
@@ -108,5 +110,8 @@ dma_addr_t shadow_map(struct dma_arena *arena, void *buffer, size_t size,
 		      enum dma_data_direction dir, unsigned long attrs);
 void shadow_unmap(struct dma_chunk *chunk, dma_addr_t dma, size_t size, unsigned long attrs);
 void shadow_sync(struct dma_chunk *chunk, dma_addr_t dma, size_t size, bool for_cpu);
+
+/* dma-arena.c, which hands each request to one of those two */
+unsigned long dma_arena_stat(struct dma_arena *arena, enum dma_arena_stat stat);
 
 #endif /* __DMA_ARENA_H */

@@ -23,6 +23,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python harness/tools/c_cycles.py
 	$(BIN)/python harness/tools/checkpatch.py
 
 bench-speed: setup

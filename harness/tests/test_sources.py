@@ -13,8 +13,9 @@ from dmagate.builds import linux
 from dmagate.builds.tree import BuildTree
 from dmagate.errors import SetupError, UsageError
 from dmagate.host import cache
-from dmagate.sources import origin, series, worktree
+from dmagate.sources import origin, saving, series, worktree
 from dmagate.sources.changes import CHANGES, Changes
+from dmagate.sources.commits import AUTHOR, BASE
 
 PATCH = """From: A <a@example.invalid>
 Subject: [PATCH] change it
@@ -141,34 +142,36 @@ def test_a_patch_that_does_not_apply_is_named_with_the_version(tree, changes, tm
     assert "set DMAGATE_LINUX_SOURCE to `upstream`" in str(raised.value)
 
 
-def test_edits_in_a_work_tree_come_back_and_export(tree, changes, tmp_path):
+def test_edits_in_a_work_tree_come_back_and_export(tree, changes, tmp_path, monkeypatch):
+    monkeypatch.setitem(CHANGES, "linux", changes)
     source, work = origin.Source("linux", tree, "key"), tmp_path / "work"
     worktree.check_out(source, changes, work)
     for name in ("old.c", "new.c"):
         (work / name).write_text(f"edited {name}\n")
-    subprocess.run(["git", *worktree.AUTHOR, "commit", "-qa", "--amend", "--no-edit"], cwd=work, check=True)
-    worktree.save(changes, work)
+    subprocess.run(["git", *AUTHOR, "commit", "-qa", "--amend", "--no-edit"], cwd=work, check=True)
+    saving.save("linux", work)
     assert (changes.overlay / "new.c").read_text() == "edited new.c\n"
     assert "+edited old.c" in changes.patches[0].read_text()
     assert "edited new.c" not in changes.patches[0].read_text()
 
     worktree.export(source, changes, tmp_path / "series")
-    subprocess.run(["git", "reset", "-q", "--hard", worktree.BASE], cwd=work, check=True)
-    subprocess.run(["git", *worktree.AUTHOR, "am", *(tmp_path / "series").iterdir()], cwd=work, check=True)
+    subprocess.run(["git", "reset", "-q", "--hard", BASE], cwd=work, check=True)
+    subprocess.run(["git", *AUTHOR, "am", *(tmp_path / "series").iterdir()], cwd=work, check=True)
     assert [(work / name).read_text() for name in ("old.c", "new.c")] == ["edited old.c\n", "edited new.c\n"]
 
 
-def test_a_second_tree_shares_the_files_that_its_patches_name(tree, changes, tmp_path):
+def test_a_second_tree_shares_the_files_that_its_patches_name(tree, changes, tmp_path, monkeypatch):
     (changes.overlay / "unnamed.c").write_text("only the first tree's\n")
     second = replace(changes, overlay=tmp_path / "second", shared=changes.overlay)
     second.overlay.mkdir()
+    monkeypatch.setitem(CHANGES, "linux", second)
     work, key = tmp_path / "work", second.key
     worktree.check_out(origin.Source("linux", tree, "key"), second, work)
     for name in ("new.c", "own.c"):
         (work / name).write_text("edited\n")
     subprocess.run(["git", "add", "own.c"], cwd=work, check=True)
-    subprocess.run(["git", *worktree.AUTHOR, "commit", "-qa", "--amend", "--no-edit"], cwd=work, check=True)
-    worktree.save(second, work)
+    subprocess.run(["git", *AUTHOR, "commit", "-qa", "--amend", "--no-edit"], cwd=work, check=True)
+    saving.save("linux", work)
     assert [file.name for file in second.overlay.iterdir()] == ["own.c"]
     assert sorted(file.name for file in changes.overlay.iterdir()) == ["new.c", "unnamed.c"]
 

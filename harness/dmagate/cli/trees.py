@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dmagate.host import progress
-from dmagate.sources import origin, series, worktree
+from dmagate.sources import origin, saving, series, worktree
 from dmagate.sources.changes import CHANGES
 
 app = typer.Typer(help="Work on the changes to Linux or QEMU in git.", no_args_is_help=True, rich_markup_mode=None)
@@ -28,8 +28,8 @@ def checkout(project: Project, folder: Path) -> None:
 
 @app.command()
 def save(project: Project, folder: Path) -> None:
-    """Write a work tree's commits back into this checkout."""
-    worktree.save(CHANGES[project], folder)
+    """Write back what has changed in a work tree's commits, unless it has changed in this checkout too."""
+    saving.save(project, folder.absolute())
 
 
 @app.command()

@@ -56,9 +56,17 @@ class Changes:
         return [file.relative_to(self.overlay) for file in cache.files_in(self.overlay)]
 
     @property
+    def named_files(self) -> list[Path]:
+        return [Path(name) for patch in self.patches for name in NEW_FILE.findall(patch.read_text(errors="replace"))]
+
+    @property
+    def unnamed_files(self) -> list[Path]:
+        """They are built, and belong to no commit."""
+        return sorted(set(self.own_files) - set(self.named_files))
+
+    @property
     def shared_files(self) -> list[Path]:
-        named = {Path(name) for patch in self.patches for name in NEW_FILE.findall(patch.read_text())}
-        return sorted(named - set(self.own_files)) if self.shared else []
+        return sorted(set(self.named_files) - set(self.own_files)) if self.shared else []
 
     @property
     def new_files(self) -> list[Path]:
@@ -81,7 +89,7 @@ class Changes:
         """
         names = set(self.new_files)
         for patch in self.patches:
-            names.update(map(Path, re.findall(r"^\+\+\+ b/(\S+)", patch.read_text(), re.M)))
+            names.update(map(Path, re.findall(r"^\+\+\+ b/(\S+)", patch.read_text(errors="replace"), re.M)))
         originals.mkdir(exist_ok=True)
         for name in names:
             if not (originals / name).exists():

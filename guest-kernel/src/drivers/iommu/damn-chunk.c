@@ -6,6 +6,12 @@
 
 #include "damn.h"
 
+static const enum dma_arena_stat copy_stats[] = {
+	[DAMN_COPY_HEAD] = STAT_HEAD_BYTES,
+	[DAMN_COPY_SEAL] = STAT_SEALED_BYTES,
+	[DAMN_COPY_UNPIN] = STAT_UNPINNED_BYTES,
+};
+
 DEFINE_STATIC_KEY_FALSE(damn_enabled);
 EXPORT_SYMBOL_GPL(damn_enabled);
 
@@ -29,13 +35,7 @@ void *damn_get_twin(const void *buffer)
 
 void damn_count_copy(const struct page *head, size_t size, enum damn_copy why)
 {
-	static const enum dma_arena_stat stats[] = {
-		[DAMN_COPY_HEAD] = STAT_HEAD_BYTES,
-		[DAMN_COPY_SEAL] = STAT_SEALED_BYTES,
-		[DAMN_COPY_UNPIN] = STAT_UNPINNED_BYTES,
-	};
-
-	arena_count(damn_head_chunk(head)->base.arena, stats[why], size);
+	arena_count(damn_head_chunk(head)->base.arena, copy_stats[why], size);
 }
 
 void damn_count_unsealed(const struct page *page)

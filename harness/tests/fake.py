@@ -127,8 +127,8 @@ class FakeRuns:
     def __call__(self, *scenarios, protections=("strict",), device="nvme", inspect=None, **plan):
         """Returns the gate's judgement."""
         self._scenarios = {each.name: each for each in scenarios}
-        keys = cells_of(list(self._scenarios), protections, [device], ["intel"])
+        keys = cells_of(list(self._scenarios), protections, [device], ["intel"], self.setup.tables)
         plan |= {"cells": [key.id for key in keys], "applicable": len(keys)}
-        found = results_of(complete=False, plan=plan, claims=claims())
+        found = results_of(complete=False, plan=plan, claims=claims(self.setup.tables))
         run.Run(self.setup, self._scenarios, found, Workers(), self.out, lambda key: key.id, inspect).run(keys)
         return judge(found)

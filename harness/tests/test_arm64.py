@@ -19,6 +19,7 @@ import dmagate as api
 from dmagate import Call, Inconclusive, Span, Sys, sweeps
 from dmagate.architectures import ARM64, X86_64, pages
 from dmagate.cell import plan
+from dmagate.cell.work import Setup
 from dmagate.errors import UsageError
 from dmagate.host import paths
 from dmagate.kernels import image, kernel
@@ -153,8 +154,8 @@ def test_untrusted_and_the_hosts_programs_do_not_apply(opened, tmp_path):
     found, scenario = opened({"Image": plain()}), catalogue.load()["subpage.read"]
 
     def why_not(protection, *programs):
-        key = plan.CellKey(scenario.name, protection, "nvme", "smmuv3")
-        return plan.why_not(type(scenario)(**vars(scenario) | {"programs": programs}), key, found)
+        spec = Setup(tmp_path, found, tmp_path).spec(protection, "nvme", "smmuv3")
+        return plan.why_not(type(scenario)(**vars(scenario) | {"programs": programs}), spec)
 
     (tmp_path / "script").write_text("#!/bin/sh\n")
     (tmp_path / "script").chmod(0o755)

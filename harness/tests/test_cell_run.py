@@ -11,7 +11,7 @@ from fake import WARNING, FakeRuns, fake_scenario, hits_under
 from dmagate import MANY_SIZES, Effect, Inconclusive, Mistimed, Need, NotApplicable, Variant, Weakness, at_many_sizes
 from dmagate.cell import trial
 from dmagate.errors import Missing, Piece
-from dmagate.machine.tables import PROTECTIONS
+from dmagate.machine.tables import PROTECTIONS, Tables
 
 SOUND = hits_under("off", "deferred")
 
@@ -65,11 +65,12 @@ def test_a_hit_under_off_does_not_show_a_windows_moment(runs, protection):
     assert "no witness: one did not hit nvme under" in cell.reason
 
 
-def test_a_protection_that_the_kernel_lacks_is_passed_over_as_a_witness(runs, monkeypatch):
-    mine = PROTECTIONS["shadow"].model_copy(
-        update={"name": "mine", "extends": "shadow", "adds": ("pool",), "options": ()}
+def test_a_protection_that_the_kernel_lacks_is_passed_over_as_a_witness(runs):
+    shadow = PROTECTIONS["shadow"]
+    mine = shadow.model_copy(
+        update={"name": "mine", "extends": "shadow", "claims": (*shadow.claims, "pool"), "options": ()}
     )
-    monkeypatch.setitem(PROTECTIONS, "mine", mine)
+    runs.setup = replace(runs.setup, tables=Tables(defined_protections=(mine,)))
     runs.with_kernel(options=dict.fromkeys(["KALLSYMS", "BLK_DEV_NVME", "INTEL_IOMMU"], "y"))
     cell = only(runs(fake_scenario(hits_under("untrusted"), weakness="pool"), protections=["mine"]), 0)
     assert cell.variants["one"].witness == "hit under untrusted"

@@ -1,5 +1,6 @@
 """--define: a user's own devices and protections."""
 
+import pickle
 import re
 import shlex
 import subprocess
@@ -15,6 +16,7 @@ from dmagate.gate import waivers
 from dmagate.guest.loading import parameters_of
 from dmagate.host import paths
 from dmagate.kernels import archive
+from dmagate.machine.tables import BUILT_IN, PROTECTIONS
 
 NIC = '[device.my-nic]\nkind = "network"\nqemu = "e1000e"\ndriver = "e1000e"\n'
 DEFENCE = '[protection.mine]\nextends = "strict"\nadds = ["subpage"]\n'
@@ -177,3 +179,13 @@ def test_the_commands_of_a_how_to_page(reference, tmp_path, page):
     for commands, shown in steps:
         done = subprocess.run(["sh", "-ec", start + commands], cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, shown in done.stdout) == (0, True), done.stdout + done.stderr
+
+
+def test_what_one_command_defines_is_its_own_and_can_be_sent_to_a_worker(tmp_path):
+    (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "strict"\nadds = ["pool", "window"]\n')
+    tables = pickle.loads(pickle.dumps(defining.load([tmp_path / "mine.toml"])))
+    assert tables.protections["mine"].claims == ("unmapped", "rights", "window", "pool")
+    assert defining.load([tmp_path / "mine.toml"]) == tables
+    assert "mine" not in BUILT_IN.protections
+    with pytest.raises(TypeError):
+        PROTECTIONS["mine"] = tables.protections["mine"]

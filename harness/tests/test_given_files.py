@@ -22,7 +22,7 @@ from dmagate.errors import Inconclusive, NotApplicable, UsageError
 from dmagate.guest import lines, loading
 from dmagate.kernels import headers, kernel, modules
 from dmagate.machine.spec import DUT, PEER, Spec
-from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
+from dmagate.machine.tables import BUILT_IN, DEVICES, IOMMUS, PROTECTIONS, Tables
 
 RELEASE = "6.12.1"
 TREE = f"lib/modules/{RELEASE}"
@@ -79,14 +79,14 @@ def root(tmp_path, monkeypatch):
     return root
 
 
-def spec_of(opened, device):
-    return Spec(Path(), opened, Path(), PROTECTIONS["strict"], DEVICES[device], IOMMUS["smmuv3"])
+def spec_of(opened, device, tables=BUILT_IN):
+    return Spec(Path(), opened, Path(), PROTECTIONS["strict"], tables.devices[device], IOMMUS["smmuv3"])
 
 
-def makers(parts, device="e1000"):
+def makers(parts, device="e1000", tables=BUILT_IN):
     """Of the modules that a guest loads, in that order."""
-    opened = open_kernel(parts, [device])
-    files = [opened.guest_files[f"modules/{name}"] for name in spec_of(opened, device).modules]
+    opened = open_kernel(parts, [device], tables=tables)
+    files = [opened.guest_files[f"modules/{name}"] for name in spec_of(opened, device, tables).modules]
     return [file.read_bytes().partition(b"author=")[2].partition(b"\0")[0].decode() for file in files]
 
 
@@ -188,16 +188,17 @@ def test_soft_dependencies_are_found_by_their_aliases(root):
     assert makers([root]) == ["before", "driver", "after", "distribution"]
 
 
-def test_a_defined_module_stands_in_by_its_own_name_after_what_it_needs(root, tmp_path, monkeypatch):
+def test_a_defined_module_stands_in_by_its_own_name_after_what_it_needs(root, tmp_path):
     module(root / TREE / "kernel/mii.ko", "mii", "helper")
     mine = module(tmp_path / "e1000-new.ko", "e1000", info=["depends=mii"])
-    device = DEVICES["e1000"].model_copy(update={"modules": ("e1000", str(mine)), "defined_at": "my.toml"})
-    monkeypatch.setitem(DEVICES, "mine", device)
-    assert makers([root], "mine") == ["helper", "user", "distribution"]
+    device = DEVICES["e1000"].model_copy(
+        update={"name": "mine", "modules": ("e1000", str(mine)), "defined_at": "my.toml"}
+    )
+    assert makers([root], "mine", Tables((device,))) == ["helper", "user", "distribution"]
     other = module(tmp_path / "e1000.ko", "e1000", "other")
-    monkeypatch.setitem(DEVICES, "mine", device.model_copy(update={"modules": (str(other), str(mine))}))
+    tables = Tables((device.model_copy(update={"modules": (str(other), str(mine))}),))
     with pytest.raises(UsageError, match="are both the module e1000"):
-        additions.require_loaded([spec_of(open_kernel([root], ["mine"]), "mine")])
+        additions.require_loaded([spec_of(open_kernel([root], ["mine"], tables=tables), "mine", tables)], tables)
 
 
 HOSTS_CMDLINE = """

@@ -15,6 +15,7 @@ from dmagate.cell import dispatch, guards, plan
 from dmagate.cli import benching, cmdline
 from dmagate.errors import UsageError
 from dmagate.host import paths
+from dmagate.machine.tables import BUILT_IN
 from dmagate.scenarios import catalogue
 
 
@@ -180,8 +181,16 @@ def test_a_change_to_a_driver_picks_every_scenario_on_its_device(dmagate, refere
 
 def test_the_files_to_look_at_fit_the_device():
     files = ["mm/dmapool.c", "drivers/nvme/host/pci.c", "drivers/net/ethernet/intel/", "net/core/skbuff.c"]
-    assert guards.on_device(files, "igb") == ["mm/dmapool.c", "net/core/skbuff.c", "drivers/net/ethernet/intel/igb/"]
-    assert guards.on_device(files, "nvme") == ["mm/dmapool.c", "drivers/nvme/host/pci.c", "drivers/nvme/common/"]
+    assert guards.on_device(files, "igb", BUILT_IN) == [
+        "mm/dmapool.c",
+        "net/core/skbuff.c",
+        "drivers/net/ethernet/intel/igb/",
+    ]
+    assert guards.on_device(files, "nvme", BUILT_IN) == [
+        "mm/dmapool.c",
+        "drivers/nvme/host/pci.c",
+        "drivers/nvme/common/",
+    ]
 
 
 def test_run_records_the_shipped_waivers_beside_the_users(dmagate, reference, tmp_path):

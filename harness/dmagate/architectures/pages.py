@@ -1,6 +1,6 @@
 """The size of the guest's pages, which is also the unit in which its IOMMU maps.
 
-A process works on one kernel at a time, so this is not handed to every span and loan.
+A process works on one kernel at a time, so this is not handed to every span and loan. Only `Worker` sets it.
 """
 
 SMALLEST = 4096  # of any guest

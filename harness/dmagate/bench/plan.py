@@ -11,7 +11,7 @@ from dmagate.bench.rows import Row
 from dmagate.builds import initramfs, programs
 from dmagate.cell.work import Setup
 from dmagate.errors import SetupError
-from dmagate.machine.tables import DEVICES, NO_IOMMU, PROTECTIONS
+from dmagate.machine.tables import NO_IOMMU
 
 # The other workloads keep the IOTLB as small as this says; the study's is large enough for a ring to fit.
 IOTLB, STUDY_IOTLB = 64, 256
@@ -68,8 +68,8 @@ def workload_of(row: Row) -> str:
     return "huge" if row.workload.endswith(".huge") else row.workload.partition(".")[0].removesuffix("-growth")
 
 
-def _devices_of(boot: Boot, devices: Sequence[str]) -> list[str]:
-    fitting = [name for name in devices if ("disk" in DEVICES[name].can) == (boot.devices == "disk")]
+def _devices_of(boot: Boot, devices: Sequence[str], setup: Setup) -> list[str]:
+    fitting = [name for name in devices if ("disk" in setup.tables.devices[name].can) == (boot.devices == "disk")]
     return fitting[:1] if boot.devices == "one NIC" else fitting
 
 
@@ -94,7 +94,7 @@ def tasks(
 ) -> Iterator[Callable[[], Outcome]]:
     boots: dict[Boot, list[tuple[str, Step]]] = {}
     for workload, boot, step in STEPS:
-        if workload in workloads and _devices_of(boot, devices) and boot.protection in (None, *protections):
+        if workload in workloads and _devices_of(boot, devices, setup) and boot.protection in (None, *protections):
             boots.setdefault(boot, []).append((workload, step))
 
     fetch, lost = cache(_fetch), dict[str, str]()
@@ -110,9 +110,9 @@ def tasks(
         if not (steps := [step for workload, step in asked if workload not in lost]):
             continue
         equipped = replace(setup, initramfs=initramfs.build(setup.kernel.guest_files | files))
-        for device in _devices_of(boot, devices):
+        for device in _devices_of(boot, devices, setup):
             for protection in (name for name in protections if boot.protection in (None, name)):
-                iommu = "intel" if PROTECTIONS[protection].iommu or boot.protection else NO_IOMMU
+                iommu = "intel" if setup.tables.protections[protection].iommu or boot.protection else NO_IOMMU
                 spec = equipped.spec(protection, device, iommu, f"{boot.append} {append}")
                 yield partial(run, spec, steps, iotlb=boot.iotlb, profile=profile)
     yield from (partial(Outcome, problem=problem) for problem in lost.values())

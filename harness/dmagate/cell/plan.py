@@ -1,13 +1,13 @@
 """Which cells there are, which were asked for, and what keeps one from running."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from dmagate.errors import Missing, NotApplicable, Piece, UsageError
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, PROTECTIONS, Part, Weakness
+from dmagate.machine.tables import IOMMUS, NO_IOMMU, Tables, Weakness
 from dmagate.scenarios import programs
 from dmagate.scenarios.definition import Need, Scenario, Variant
 
@@ -42,37 +42,27 @@ def hint(word: str, known: Sequence[str]) -> str:
     return "".join(f" Did you mean {match}?" for match in get_close_matches(word, known, 1))
 
 
-def choose(what: str, text: str | None, table: Mapping[str, Part], default: Sequence[str]) -> list[str]:
-    """Parse a list that is separated by commas, into the table's order."""
-    if text is None:
-        return list(default)
-    names = [name.strip().lower() for name in text.split(",") if name.strip()]
-    for name in names or [""]:
-        if name not in table:
-            raise UsageError(f"unknown {what} '{name}'.{hint(name, list(table))} Choose from {', '.join(table)}.")
-    return [name for name in table if name in names]
-
-
-def choose_devices(text: str | None) -> list[str]:
-    return choose("device", text, DEVICES, [name for name in DEVICES if DEVICES[name].default])
-
-
 def cells_of(
-    scenarios: Sequence[str], protections: Sequence[str], devices: Sequence[str], iommus: Sequence[str]
+    scenarios: Sequence[str], protections: Sequence[str], devices: Sequence[str], iommus: Sequence[str], tables: Tables
 ) -> list[CellKey]:
+    real = [name for name in iommus if name != NO_IOMMU]
     return [
         CellKey(scenario, protection, device, iommu)
         for device in devices
         for protection in protections
-        for iommu in ([name for name in iommus if name != NO_IOMMU] if PROTECTIONS[protection].iommu else [NO_IOMMU])
+        for iommu in (real if tables.protections[protection].iommu else [NO_IOMMU])
         for scenario in scenarios
     ]
+
+
+def every_id(scenarios: Sequence[str], tables: Tables) -> list[str]:
+    return [key.id for key in cells_of(scenarios, list(tables.protections), list(tables.devices), list(IOMMUS), tables)]
 
 
 class Filter:
     """A -k expression, matched against cell ids alone."""
 
-    def __init__(self, text: str, scenarios: Sequence[str]) -> None:
+    def __init__(self, text: str, scenarios: Sequence[str], tables: Tables) -> None:
         self._expression = None
         if not text.strip():
             return
@@ -82,7 +72,7 @@ class Filter:
             self._expression = Expression.compile(text)
         except (SyntaxError, RecursionError) as error:
             raise UsageError(f"-k '{text[:200]}' is not an expression: {error}") from error
-        known = "\n".join(key.id for key in cells_of(scenarios, list(PROTECTIONS), list(DEVICES), list(IOMMUS)))
+        known = "\n".join(every_id(scenarios, tables))
         for term in text.replace("(", " ").replace(")", " ").split():
             if term not in ("and", "or", "not") and term.lower() not in known:
                 near = hint(term, [*scenarios, *sorted(set(known.replace("\n", ".").split(".")))])
@@ -97,28 +87,29 @@ def _lacking(kernel: Kernel, options: Sequence[str]) -> str:
     return f"the kernel lacks {', '.join(missing)}" if missing else ""
 
 
-def _cannot_exist(need: Need, key: CellKey, kernel: Kernel) -> str:
-    if need in DEVICE_LACKS and need not in DEVICES[key.device].can:
-        unknown = DEVICES[key.device].generic and need not in (Need.NETWORK, Need.DISK)
-        return ("dmagate does not know {}'s rings" if unknown else DEVICE_LACKS[need]).format(key.device)
+def _cannot_exist(need: Need, spec: Spec) -> str:
+    device, kernel = spec.device, spec.kernel
+    if need in DEVICE_LACKS and need not in device.can:
+        unknown = device.generic and need not in (Need.NETWORK, Need.DISK)
+        return ("dmagate does not know {}'s rings" if unknown else DEVICE_LACKS[need]).format(device.name)
     if need is Need.OFFSET_POOL and not kernel.older_than(6, 4):
         return "dmapool has not linked its blocks by offset since Linux 6.4"
     return _lacking(kernel, ["IPV6"]) if need is Need.IPV6 else ""
 
 
-def _why_not_variant(variant: Variant, key: CellKey, kernel: Kernel) -> str:
-    return next(filter(None, (_cannot_exist(need, key, kernel) for need in variant.needs)), "")
+def _why_not_variant(variant: Variant, spec: Spec) -> str:
+    return next(filter(None, (_cannot_exist(need, spec) for need in variant.needs)), "")
 
 
-def why_not(scenario: Scenario, key: CellKey, kernel: Kernel) -> str:
+def why_not(scenario: Scenario, spec: Spec) -> str:
     """Why what a cell tests cannot exist, or nothing."""
-    protection, device, iommu = PROTECTIONS[key.protection], DEVICES[key.device], IOMMUS[key.iommu]
+    protection, device, iommu, kernel = spec.protection, spec.device, spec.iommu, spec.kernel
     # A kernel that ships without a driver for the IOMMU is exposed, and that is the finding.
     options = [*device.options, *protection.options, *(() if protection.as_found else iommu.options)]
-    by_variant = [_why_not_variant(variant, key, kernel) for variant in scenario.variants]
+    by_variant = [_why_not_variant(variant, spec) for variant in scenario.variants]
     reasons = [
         kernel.architecture.no_external_port if protection.needs_external_port else "",
-        *(_cannot_exist(need, key, kernel) for need in scenario.needs),
+        *(_cannot_exist(need, spec) for need in scenario.needs),
         _lacking(kernel, options),
         iommu.hides.get(scenario.weakness, ""),
         "; ".join(dict.fromkeys(by_variant)) if all(by_variant) else "",
@@ -126,12 +117,12 @@ def why_not(scenario: Scenario, key: CellKey, kernel: Kernel) -> str:
     return next(filter(None, reasons), "")
 
 
-def obstacle_to(scenario: Scenario, variant: Variant, key: CellKey, kernel: Kernel) -> NotApplicable | Missing | None:
+def obstacle_to(scenario: Scenario, variant: Variant, spec: Spec) -> NotApplicable | Missing | None:
     """What is known, before any boot, to keep a variant of a cell that applies from running."""
-    if reason := _why_not_variant(variant, key, kernel):
+    if reason := _why_not_variant(variant, spec):
         return NotApplicable(reason)
-    needs, options = {*scenario.needs, *variant.needs}, ["KALLSYMS"]
-    if Need.NETWORK in DEVICES[key.device].can:
+    kernel, needs, options = spec.kernel, {*scenario.needs, *variant.needs}, ["KALLSYMS"]
+    if Need.NETWORK in spec.device.can:
         options.append("INET")
     if scenario.weakness is Weakness.DRIVER:
         options.append("BUG")  # the kernel's reports are the effect
@@ -152,8 +143,7 @@ def why_no_guest(spec: Spec) -> str:
     return _lacking(spec.kernel, [*spec.device.options, *spec.protection.options, *spec.iommu.options])
 
 
-def protections_of(kernel: Kernel, earlier: Collection[str]) -> list[str]:
+def protections_of(kernel: Kernel, earlier: Collection[str], tables: Tables) -> list[str]:
     """The default: those that the kernel is known to have, and the baseline's, so that losing one is noticed."""
-    return [
-        name for name, each in PROTECTIONS.items() if name in earlier or set(each.options) <= set(kernel.options or ())
-    ]
+    built = set(kernel.options or ())
+    return [name for name, each in tables.protections.items() if name in earlier or set(each.options) <= built]

@@ -12,7 +12,6 @@ import pytest
 from dmagate.cell.work import Work, Worker, Workers
 from dmagate.errors import SetupError
 from dmagate.host import cache, commands, streams
-from dmagate.machine import tables
 
 WORK = pytest.StashKey[Work]()
 WORKERS = pytest.StashKey[Workers]()  # only in the process that collects the results
@@ -31,6 +30,7 @@ class Jobs(pytest.Collector):
         super().__init__(**arguments)
         workers = self.config.stash.get(WORKERS, Workers())
         self.work, self.worker = work, Worker(work.setup, workers.guests)
+        _ = self.worker.scenarios  # so that a file that does not load stops the run before any boot
         self.config.add_cleanup(self.worker.guests.discard)
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -60,7 +60,6 @@ def _work(config: pytest.Config) -> Work:
     work: Work = pickle.loads(sent["dmagate_work"])
     if work.harness != cache.harness_key():
         raise SetupError("a worker runs another version of dmagate")
-    tables.add(work.defined)
     return replace(work, setup=work.setup.unpack(sent["dmagate_files"])) if "dmagate_files" in sent else work
 
 

@@ -13,7 +13,7 @@ PROBE = 0x100_0000
 
 def read_back(guest: Guest) -> Readback:
     spec = guest.machine.spec
-    asked, built_in = spec.protection, [each for each in PROTECTIONS.values() if not each.defined_at]
+    asked, built_in = spec.protection, PROTECTIONS.values()
     files = dict.fromkeys(name for protection in (*built_in, asked) for name in protection.confirm)
     found = {name: guest.agent.read_file(str(PurePosixPath(DUT.sysfs, name))) for name in files}
     route = guest.device.route(PROBE)

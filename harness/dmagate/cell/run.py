@@ -1,12 +1,12 @@
 """A whole run: the cells, then the witnesses that they still need, then results.json."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dmagate.cell import guards, verdicts
-from dmagate.cell.checkpoint import Checkpoint
 from dmagate.cell.dispatch import dispatch
 from dmagate.cell.facts import Answer, CellFacts, Witness
 from dmagate.cell.guests import GuestCache
@@ -17,6 +17,7 @@ from dmagate.cell.work import Setup, Task, Workers
 from dmagate.errors import SetupError
 from dmagate.guest.lines import lines_of_frames
 from dmagate.host import progress
+from dmagate.host.files import write_atomically
 from dmagate.results import store
 from dmagate.results.model import Cell, Results, Verdict
 from dmagate.scenarios.definition import Scenario
@@ -38,6 +39,22 @@ def in_order(tasks: Iterable[Task], scenarios: Mapping[str, Scenario]) -> list[T
 class _Ran:
     facts: CellFacts
     evidence: dict[str, Any]
+
+
+class Checkpoint:
+    """Keeps results.json up to date while cells arrive, so that they outlive a run that is killed.
+
+    A cell is encoded once, since encoding them all after each would take as long as running them.
+    """
+
+    def __init__(self, found: Results, out: Path) -> None:
+        self._file = out / store.FILE
+        self._head = json.dumps(found.model_dump(mode="json", exclude={"cells"})).removesuffix("}")
+        self._cells: dict[str, str] = {}
+
+    def save(self, *cells: Cell) -> None:
+        self._cells |= {cell.id: json.dumps(cell.model_dump(mode="json")) for cell in cells}
+        write_atomically(self._file, f'{self._head},"cells":[{",".join(self._cells.values())}]}}\n'.encode())
 
 
 class Run:
@@ -62,7 +79,7 @@ class Run:
 
     def _judged(self, key: CellKey, ran: _Ran, witnesses: verdicts.Witnesses) -> Cell:
         cell = verdicts.judge(ran.facts, self._scenarios[key.scenario], key, witnesses)
-        cell.guards, cell.evidence = guards.concerning(cell.guards, key), dict(ran.evidence)
+        cell.guards, cell.evidence = guards.concerning(cell.guards, key, self._setup.tables), dict(ran.evidence)
         blocked = (witnesses.get(name) for name, each in cell.variants.items() if each.verdict is Verdict.BLOCKED)
         if first := next((each for each in blocked if isinstance(each, Witness)), None):
             kernel, names = self._setup.kernel, [name for name in witnesses if cell.variants[name].witnessed]
@@ -85,7 +102,7 @@ class Run:
         tasks = []
         for key in keys:
             scenario = self._scenarios[key.scenario]
-            if reason := why_not(scenario, key, self._setup.kernel):
+            if reason := why_not(scenario, self._setup.spec_of(key)):
                 self._cells[key.id] = verdicts.blank(scenario, key, Verdict.NOT_APPLICABLE, reason)
             else:
                 tasks.append(Task(key, self._plan.repeat, self._plan.append))

@@ -43,7 +43,7 @@ class CellRun:
     def _planned(self, variant: Variant) -> VariantFacts:
         scenario, usual = self._scenario, self._scenario.trials_of(variant.name)
         wanted = max(self._repeat or usual, usual if scenario.chancy or scenario.rule else 0)
-        error = obstacle_to(scenario, variant, self._key, self._spec.kernel)
+        error = obstacle_to(scenario, variant, self._spec)
         return VariantFacts(wanted=wanted, obstacle=Obstacle.of(error) if error else None)
 
     @property

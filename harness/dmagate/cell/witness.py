@@ -16,7 +16,7 @@ from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
 from dmagate.host import cache
 from dmagate.host.files import write_atomically
-from dmagate.machine.tables import DEVICES, NO_IOMMU, OFF, PROTECTIONS
+from dmagate.machine.tables import NO_IOMMU, OFF
 from dmagate.scenarios.definition import Scenario
 
 ANSWERS = TypeAdapter(dict[str, Answer])
@@ -41,9 +41,9 @@ def _unclaiming(key: CellKey, scenario: Scenario, setup: Setup) -> Iterator[Cell
     One that a user has defined, or that takes whatever mode it finds, may stop more than it claims. The next follows.
     """
     name: str | None = key.protection
-    while name and (protection := PROTECTIONS[name]).iommu:
+    while name and (protection := setup.tables.protections[name]).iommu:
         weaker = CellKey(key.scenario, name, key.device, key.iommu)
-        if scenario.weakness not in protection.claims and not why_not(scenario, weaker, setup.kernel):
+        if scenario.weakness not in protection.claims and not why_not(scenario, setup.spec_of(weaker)):
             yield weaker
             if not protection.defined_at and not protection.as_found:
                 return
@@ -78,8 +78,8 @@ class Witnesses:
         return cache.key(setup.kernel.sha256, setup.initramfs.parent.name, qemu, cache.harness_key())
 
     def _file(self, task: Task) -> Path:
-        key, device = task.key, DEVICES[task.key.device]
-        parts = nic.SOURCE if device.standalone else repr(device), repr(PROTECTIONS[key.protection]), key.id
+        key, spec = task.key, self._setup.spec_of(task.key)
+        parts = nic.SOURCE if spec.device.standalone else repr(spec.device), repr(spec.protection), key.id
         name = cache.key(self._machine, *parts, self._scenarios[key.scenario].source_key, task.append)
         return cache.root() / "witnesses" / name
 
@@ -93,7 +93,7 @@ class Witnesses:
     def learn(self, task: Task, facts: CellFacts) -> None:
         """From any cell that has run as a witness would."""
         key = task.key
-        if task.repeat or self._scenarios[key.scenario].weakness in PROTECTIONS[key.protection].claims:
+        if task.repeat or self._scenarios[key.scenario].weakness in self._setup.spec_of(key).protection.claims:
             return
         self._seen[task], known = facts, self._known(task)
         new = {

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -15,8 +16,9 @@ from dmagate.cell.trials import CellRun
 from dmagate.host import cache
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Limits, Spec
-from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS, Device, Protection, defined
+from dmagate.machine.tables import BUILT_IN, IOMMUS, Tables
 from dmagate.scenarios import catalogue
+from dmagate.scenarios.definition import Scenario
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -29,10 +31,14 @@ class Setup:
     limits: Limits = field(default_factory=Limits)
     seed: int = 0
     attacks: tuple[Path, ...] = ()
+    tables: Tables = BUILT_IN
 
     def spec(self, protection: str, device: str, iommu: str, append: str = "") -> Spec:
-        parts = PROTECTIONS[protection], DEVICES[device], IOMMUS[iommu]
+        parts = self.tables.protections[protection], self.tables.devices[device], IOMMUS[iommu]
         return Spec(self.qemu, self.kernel, self.initramfs, *parts, append, self.limits, self.seed)
+
+    def spec_of(self, key: CellKey, append: str = "") -> Spec:
+        return self.spec(key.protection, key.device, key.iommu, append)
 
     def pack(self) -> dict[str, bytes]:
         """The files that another host cannot make for itself."""
@@ -67,14 +73,18 @@ class Workers:
 
 @dataclass
 class Worker:
-    """What lasts from one job to the next."""
+    """What lasts from one job to the next. A process makes one before it boots a guest."""
 
     setup: Setup
-    guests: GuestCache
+    guests: GuestCache = field(default_factory=GuestCache)
 
     def __post_init__(self) -> None:
-        pages.use(self.setup.kernel.page_size)  # scenarios import it as PAGE
-        self.scenarios = catalogue.load(self.setup.attacks)
+        pages.use(self.setup.kernel.page_size)
+
+    @cached_property
+    def scenarios(self) -> dict[str, Scenario]:
+        """Imported anew, since they may use PAGE as they load."""
+        return catalogue.load(self.setup.attacks)
 
 
 class Job(Protocol[T_co]):
@@ -103,8 +113,7 @@ class Task:
         return f"{self.key.boot}.{cache.key(self.append)}"
 
     def run(self, worker: Worker) -> object:
-        key, setup = self.key, worker.setup
-        spec = setup.spec(key.protection, key.device, key.iommu, self.append)
+        key, spec = self.key, worker.setup.spec_of(self.key, self.append)
         return CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, self.repeat).run().to_wire()
 
     def receive(self, sent: Any) -> tuple["Task", Record]:
@@ -130,4 +139,3 @@ class Work:
     setup: Setup
     jobs: Sequence[Job[object]]
     harness: str  # a digest of the code, which has to be the same on every host
-    defined: Sequence[Device | Protection] = field(default_factory=defined)

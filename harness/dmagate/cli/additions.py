@@ -8,7 +8,7 @@ from dmagate.errors import UsageError
 from dmagate.kernels import own
 from dmagate.kernels.kernel import Addition, Kernel
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS, Part
+from dmagate.machine.tables import BUILT_IN, IOMMUS, Part, Tables
 
 
 def _unloaded(specs: Collection[Spec]) -> list[Addition]:
@@ -25,11 +25,11 @@ def needed_by(spec: Spec, parts: Iterable[Path]) -> list[Path]:
 
 def _built_in_by_config(kernel: Kernel) -> set[str]:
     """The modules of dmagate's own tables that the config shows to be in the image."""
-    parts: list[Part] = [*DEVICES.values(), *IOMMUS.values()]
+    parts: list[Part] = [*BUILT_IN.devices.values(), *IOMMUS.values()]
     return {
         own.name_of(module)
         for part in parts
-        if part.options and not part.defined_at
+        if part.options
         if all((kernel.options or {}).get(option) == "y" for option in part.options)
         for module in part.modules
     }
@@ -45,12 +45,12 @@ def _require_loadable(kernel: Kernel, addition: Addition) -> None:
         )
 
 
-def _how_to_load(addition: Addition, specs: Collection[Spec]) -> str:
-    tables: dict[str, Mapping[str, Part]] = {"-d": DEVICES, "-p": PROTECTIONS, "--iommu": IOMMUS}
+def _how_to_load(addition: Addition, specs: Collection[Spec], tables: Tables) -> str:
+    by_option: dict[str, Mapping[str, Part]] = {"-d": tables.devices, "-p": tables.protections, "--iommu": IOMMUS}
     asked = {part.name for spec in specs for part in (spec.device, spec.protection, spec.iommu)}
     options = [
         f"{option} {name}"
-        for option, table in tables.items()
+        for option, table in by_option.items()
         for name, part in table.items()
         if name not in asked and addition.needed_by & {own.name_of(each) for each in part.modules}
     ]
@@ -68,23 +68,24 @@ def _require_one_of_each(spec: Spec) -> None:
             raise UsageError(f"{other_path} and {path} are both the module {name}, and they differ. Name only one.")
 
 
-def _refuse_unloaded(specs: Collection[Spec]) -> None:
+def _refuse_unloaded(specs: Collection[Spec], tables: Tables) -> None:
     for addition in _unloaded(specs):
         what = addition.path if len(addition.names) == 1 else f"any module of {addition.path}"
-        raise UsageError(f"no guest of this command would load {what}. {_how_to_load(addition, specs)}.")
+        raise UsageError(f"no guest of this command would load {what}. {_how_to_load(addition, specs, tables)}.")
 
 
-def require_possible(kernel: Kernel, devices: Collection[str]) -> None:
+def require_possible(kernel: Kernel, devices: Collection[str], tables: Tables) -> None:
     """Before anything is built: some guest with one of the devices, or with a default one, has to load each."""
     for addition in kernel.additions:
         _require_loadable(kernel, addition)
-    used = [each for name, each in DEVICES.items() if (name in devices if devices else each.default)]
+    used = [each for name, each in tables.devices.items() if (name in devices if devices else each.default)]
     iommus = [IOMMUS[name] for name in kernel.architecture.iommus]
-    _refuse_unloaded([Spec(Path(), kernel, Path(), *parts) for parts in product(PROTECTIONS.values(), used, iommus)])
+    specs = [Spec(Path(), kernel, Path(), *parts) for parts in product(tables.protections.values(), used, iommus)]
+    _refuse_unloaded(specs, tables)
 
 
-def require_loaded(specs: Collection[Spec]) -> None:
+def require_loaded(specs: Collection[Spec], tables: Tables) -> None:
     """`specs` are all the guests of the command."""
     for spec in specs:
         _require_one_of_each(spec)
-    _refuse_unloaded(specs)
+    _refuse_unloaded(specs, tables)

@@ -14,12 +14,11 @@ from dmagate.audit.baseline import compare
 from dmagate.builds import nic
 from dmagate.cell import dispatch, plan
 from dmagate.cli import additions, cmdline, common, defining, options, outputs
-from dmagate.cli.ending import failure_stands
+from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import audits
 from dmagate.host.files import write_atomically
-from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import causes, files, findings
 from dmagate.reports.topic import count
 
@@ -57,11 +56,11 @@ def audit(
     jobs: options.JobsOption = None,
 ) -> None:
     """Watch a kernel use the memory that its device can reach, and name the code that is exposed."""
-    defining.load(defines)
-    selection, append = Guests(protections, devices), cmdline.joined(appends)
-    if unprotected := [name for name in selection.named["protection"] if not PROTECTIONS[name].iommu]:
+    tables = defining.load(defines)
+    selection, append = Guests(protections, devices, tables), cmdline.joined(appends)
+    if unprotected := [name for name in selection.named["protection"] if not tables.protections[name].iommu]:
         raise UsageError(f"under {unprotected[0]} a device reaches all of memory, so there is nothing to audit")
-    options.note_unused(selection.devices)
+    selection.note_unused()
     baseline = options.only("--baseline", baselines)
     earlier = model.load(baseline) if baseline else None
     outputs.AUDIT.check(out, baseline)
@@ -71,15 +70,16 @@ def audit(
         devices=selection.devices,
         reference=options.reference(references),
         admit=common.only_with_plugins("audit"),
+        tables=tables,
     )
     setup = replace(setup, kernel=replace(setup.kernel, vmlinux=vmlinux or setup.kernel.vmlinux))
-    if any(DEVICES[name].standalone for name in selection.devices):
+    if selection.standalone:
         nic.build()
 
     before = [each.protection for each in earlier.audited] if earlier else []
-    usual = [name for name in plan.protections_of(setup.kernel, before) if PROTECTIONS[name].iommu]
+    usual = [name for name in plan.protections_of(setup.kernel, before, tables) if tables.protections[name].iommu]
     order = list(product(selection.protections(usual), selection.devices))
-    additions.require_loaded([setup.spec(protection, device, "intel") for protection, device in order])
+    additions.require_loaded([setup.spec(protection, device, "intel") for protection, device in order], tables)
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
     for protection, device in order:
         spec = setup.spec(protection, device, "intel", append)
@@ -113,4 +113,4 @@ def audit(
     with failure_stands(lambda: judgement.exit):
         files.write(causes.report(judgement), files.AUDIT, out)
     findings.show(judgement)
-    raise common.Done(judgement.exit)
+    raise Done(judgement.exit)

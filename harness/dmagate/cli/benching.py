@@ -13,12 +13,11 @@ from dmagate.bench.boot import Outcome, confirmed
 from dmagate.bench.plan import WORKLOADS, tasks, workload_of
 from dmagate.cell import dispatch, plan
 from dmagate.cli import additions, cmdline, common, defining, options, outputs
-from dmagate.cli.ending import failure_stands
+from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import benches
 from dmagate.host.files import write_atomically
-from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.reports import costs, files
 from dmagate.reports.topic import count
 
@@ -58,29 +57,28 @@ def bench(
     jobs: options.JobsOption = None,
 ) -> None:
     """Count what each protection costs, and write bench.json, tables and figures."""
-    defining.load(defines)
+    tables = defining.load(defines)
     names = [name.strip().lower() for word in workloads or WORKLOADS for name in word.split(",") if name.strip()]
     if unknown := [name for name in names or [""] if name not in WORKLOADS]:
         raise UsageError(f"unknown workload '{unknown[0]}'. Choose from {', '.join(WORKLOADS)}.")
-    selection, append = Guests(protections, devices), cmdline.joined(appends)
+    selection, append = Guests(protections, devices, tables), cmdline.joined(appends)
     named, used = {"workload": names if workloads else [], **selection.named}, selection.devices
-    if standalone := [name for name in used if DEVICES[name].standalone]:
+    if standalone := selection.standalone:
         raise UsageError(f"{standalone[0]} works in its own time, so its counts would not repeat; measure virtio-net")
-    options.note_unused(used)
+    selection.note_unused()
     baseline = options.only("--baseline", baselines)
     earlier = _load_baseline(baseline) if baseline else None
     if not math.isfinite(margin):
         raise UsageError("--margin has to be a number")
     outputs.BENCH.check(out, baseline)
     context.with_resource(outputs.BENCH.taken(out))
-    setup = common.prepare(
-        kernel, devices=used, reference=options.reference(references), admit=common.only_with_plugins("bench")
-    )
+    ours, admit = options.reference(references), common.only_with_plugins("bench")
+    setup = common.prepare(kernel, devices=used, reference=ours, admit=admit, tables=tables)
     before = {row.protection for row in earlier.rows} if earlier else set()
-    usual = plan.protections_of(setup.kernel, before)
-    chosen = selection.protections([name for name in usual if name in before or not PROTECTIONS[name].as_found])
+    usual = plan.protections_of(setup.kernel, before, tables)
+    chosen = selection.protections([name for name in usual if name in before or not tables.protections[name].as_found])
     cmdline.check((setup.spec(name, used[0], "intel", append) for name in chosen), cmdline.FOR_WORKLOADS)
-    additions.require_loaded([setup.spec(name, device, "intel") for name in chosen for device in used])
+    additions.require_loaded([setup.spec(name, device, "intel") for name in chosen for device in used], tables)
     work = list(tasks(setup, names, chosen, used, append, profile)) * runs
     left_out = len(earlier.rows) if earlier else 0
     if earlier:
@@ -90,7 +88,7 @@ def bench(
         work = [partial(confirmed, boot, earlier.rows, margin / 100) for boot in work]
 
     tested, samples = common.identify(setup.kernel), list[rows.Row]()
-    found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(), rows=[])
+    found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(tables), rows=[])
     judge = partial(benches.judge, found, earlier, margin, named, left_out)
 
     def deliver(outcome: Outcome) -> None:
@@ -114,4 +112,4 @@ def bench(
     with failure_stands(lambda: judgement.exit):
         files.write(costs.report(judgement), files.BENCH, out)
     costs.show(judgement, files.results_in(out))
-    raise common.Done(judgement.exit)
+    raise Done(judgement.exit)

@@ -12,17 +12,14 @@ from dmagate.builds.linux import Reference
 from dmagate.cell import plan
 from dmagate.cell.work import Setup
 from dmagate.cli import additions
-from dmagate.cli.ending import Done as Done
-from dmagate.cli.ending import failure_stands
-from dmagate.cli.options import KernelOption as KernelOption
-from dmagate.cli.options import QemuOption as QemuOption
+from dmagate.cli.ending import Done, failure_stands
 from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import RunJudgement
 from dmagate.kernels import kernel, own
 from dmagate.kernels.kernel import Admit, Kernel
 from dmagate.machine import models, probe
-from dmagate.machine.tables import ALL_MODULES, DEVICES, IOMMUS, PROTECTIONS
+from dmagate.machine.tables import ALL_MODULES, BUILT_IN, Tables
 from dmagate.reports import files, terminal
 from dmagate.results import store
 from dmagate.results.model import Claims, KernelId, Results
@@ -33,14 +30,14 @@ def identify(tested: Kernel) -> KernelId:
     return KernelId(release=tested.release, sha256=tested.sha256, architecture=tested.architecture.name)
 
 
-def claims() -> dict[str, Claims]:
+def claims(tables: Tables = BUILT_IN) -> dict[str, Claims]:
     return {
         name: Claims(
             weaknesses=list(each.claims),
             changes_machine=bool(each.qemu),
             **each.model_dump(include={"as_found", "extends", "summary", "append", "options"}),
         )
-        for name, each in PROTECTIONS.items()
+        for name, each in tables.protections.items()
     }
 
 
@@ -52,12 +49,12 @@ class Gate:
         self._waivers = [waiver for file in waiver_files or () for waiver in waivers.load(file)]
         self.replaces = [name for name, given in (("baseline", baseline), ("waivers", waiver_files)) if given or afresh]
 
-    def bind(self, found: Results, scenarios: Sequence[str] = ()) -> Results:
+    def bind(self, found: Results, scenarios: Sequence[str] = (), tables: Tables = BUILT_IN) -> Results:
         """Put what was given into the results' criteria. The rest of those stays."""
         known = found.whole_plan
         if self._waivers:
             names = {*(scenarios or catalogue.load()), *(cell.scenario for cell in found.cells)}
-            known += [key.id for key in plan.cells_of(list(names), list(PROTECTIONS), list(DEVICES), list(IOMMUS))]
+            known += plan.every_id(list(names), tables)
         if self._afresh and found.terms:
             found.terms.baseline = None
         given = [waiver.recorded(known) for waiver in self._waivers]
@@ -87,20 +84,21 @@ def open_kernel(
     devices: Sequence[str] = (),
     reference: Reference = Reference.LTS,
     admit: Admit = lambda _: None,
+    tables: Tables = BUILT_IN,
 ) -> Kernel:
     """With the modules of these devices, and of the user's protections."""
-    used = [*(DEVICES[name] for name in devices), *PROTECTIONS.values()]
+    used = [*(tables.devices[name] for name in devices), *tables.protections.values()]
     theirs = {name: own.read(name, part.defined_at) for part in used for name in part.modules if own.is_file(name)}
     wanted = {name for part in used for name in part.modules if name not in theirs}
     wanted |= {name for module in theirs.values() for name in module.depends}
     if parts:
         opened = kernel.from_parts(parts, sorted({*ALL_MODULES, *wanted}), admit)
     else:
-        more = {name for device in devices for name in DEVICES[device].modules} - {*ALL_MODULES, *theirs}
+        more = {name for device in devices for name in tables.devices[device].modules} - {*ALL_MODULES, *theirs}
         flavour = ("drivers+vmxnet3" if "vmxnet3" in more else "drivers") if more else None
         opened = kernel.from_build(linux.build(flavour=flavour, reference=reference))
     opened = own.added(opened, theirs)
-    additions.require_possible(opened, devices)
+    additions.require_possible(opened, devices, tables)
     return opened
 
 
@@ -116,6 +114,7 @@ def prepare(
     programs: Callable[[Architecture], Mapping[str, Path]] = lambda _: {},
     reference: Reference = Reference.LTS,
     admit: Admit = lambda _: None,
+    tables: Tables = BUILT_IN,
 ) -> Setup:
     """Build or open all that a guest needs. `programs` gives more files for it, by their paths there.
 
@@ -128,7 +127,7 @@ def prepare(
         if own_qemu:
             probe.require_target(own_qemu, architecture)
         brought.update(programs(architecture))
-        for device in (DEVICES[name] for name in devices if DEVICES[name].defined_at):
+        for device in (each for each in tables.defined_devices if each.name in devices):
             models.require_defined(own_qemu or qemu.build(architecture), device, architecture)
 
     if not parts:
@@ -136,6 +135,6 @@ def prepare(
     if not parts and not own_qemu:
         # Each build has stretches that use one core. This one's errors come up again below.
         threading.Thread(target=_try_to_build_qemu, daemon=True).start()
-    opened = open_kernel(parts, devices, reference, check)
+    opened = open_kernel(parts, devices, reference, check, tables)
     root = initramfs.build({**opened.guest_files, **brought}, architecture=opened.architecture)
-    return Setup(own_qemu.absolute() if own_qemu else qemu.build(opened.architecture), opened, root)
+    return Setup(own_qemu.absolute() if own_qemu else qemu.build(opened.architecture), opened, root, tables=tables)

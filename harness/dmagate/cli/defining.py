@@ -12,8 +12,8 @@ from dmagate.cell.plan import hint
 from dmagate.cli import cmdline
 from dmagate.errors import UsageError
 from dmagate.kernels import own
-from dmagate.machine import generic, tables
-from dmagate.machine.tables import DEVICES, NO_IOMMU, PROTECTIONS, Device, Protection, Weakness
+from dmagate.machine import generic
+from dmagate.machine.tables import DEVICES, NO_IOMMU, PROTECTIONS, Device, Protection, Tables, Weakness
 
 
 def _word(text: object) -> object:
@@ -139,55 +139,58 @@ def _tables(file: Path) -> Iterator[tuple[str, DeviceTable | ProtectionTable, st
             yield name, table, where
 
 
-def _protection(name: str, table: ProtectionTable, where: str) -> Protection:
-    base = PROTECTIONS[table.extends]
+def _protection(name: str, table: ProtectionTable, where: str, base: Protection) -> Protection:
     inherited = {
         "append": f"{base.append} {table.append}".strip(),
         "options": (*base.options, *table.options),
         "modules": (*base.modules, *table.modules),
         "confirm": base.confirm | table.confirm,
-        "adds": tuple(each for each in dict.fromkeys(table.adds) if each not in base.claims),
+        "claims": tuple(dict.fromkeys((*base.claims, *table.adds))),
     }
-    return base.model_copy(update=table.model_dump() | inherited | {"name": name, "defined_at": where})
+    given = table.model_dump(exclude={"adds"})
+    return base.model_copy(update=given | inherited | {"name": name, "defined_at": where})
 
 
-def _add_protections(waiting: Mapping[str, tuple[ProtectionTable, str]]) -> None:
+def _protections(waiting: Mapping[str, tuple[ProtectionTable, str]]) -> tuple[Protection, ...]:
     """One may extend another that comes later, or in another file."""
-    while left := {name: each for name, each in waiting.items() if name not in PROTECTIONS}:
-        ready = [_protection(name, *each) for name, each in left.items() if each[0].extends in PROTECTIONS]
+    known = dict(PROTECTIONS)
+    while left := {name: each for name, each in waiting.items() if name not in known}:
+        ready = {
+            name: _protection(name, table, where, known[table.extends])
+            for name, (table, where) in left.items()
+            if table.extends in known
+        }
         if not ready:
             table, where = min(left.values(), key=lambda each: each[0].extends in left)
-            unknown = f"there is no protection '{table.extends}'.{hint(table.extends, [*PROTECTIONS, *left])}"
+            unknown = f"there is no protection '{table.extends}'.{hint(table.extends, [*known, *left])}"
             raise UsageError(f"{where}.extends: {'it leads round in a circle' if table.extends in left else unknown}")
-        tables.add(ready)
+        known |= ready
+    return tuple(each for each in known.values() if each.defined_at)
 
 
-def load(files: Sequence[Path] | None) -> None:
-    """Add what the files define to the tables."""
+def load(files: Sequence[Path] | None) -> Tables:
+    devices: dict[str, Device] = {}
     protections: dict[str, tuple[ProtectionTable, str]] = {}
     for file in {file.resolve(): file for file in files or ()}.values():
         for name, table, where in _tables(file):
-            if name in (DEVICES if isinstance(table, DeviceTable) else {*PROTECTIONS, *protections}):
+            if name in ({*DEVICES, *devices} if isinstance(table, DeviceTable) else {*PROTECTIONS, *protections}):
                 raise UsageError(f"{where}: that name is taken, by dmagate or by an earlier file")
             if isinstance(table, DeviceTable):
-                tables.add([Device.generic_one(name, table.model_dump() | {"defined_at": where})])
+                devices[name] = Device.generic_one(name, table.model_dump() | {"defined_at": where}, DEVICES)
             else:
                 protections[name] = table, where
-    _add_protections(protections)
+    return Tables(tuple(devices.values()), _protections(protections))
 
 
-def bases() -> dict[str, str]:
+def bases(tables: Tables) -> dict[str, str]:
     """For each defined protection, the built-in one that it builds on."""
 
-    def base(protection: Protection) -> str:
-        return (
-            base(PROTECTIONS[protection.extends]) if protection.defined_at and protection.extends else protection.name
-        )
+    def base(each: Protection) -> str:
+        return base(tables.protections[each.extends]) if each.defined_at and each.extends else each.name
 
-    return {name: base(each) for name, each in PROTECTIONS.items() if each.defined_at}
+    return {each.name: base(each) for each in tables.defined_protections}
 
 
-def twins() -> dict[str, str]:
+def twins(tables: Tables) -> dict[str, str]:
     """For each defined device whose driver a built-in one is named after, that name."""
-    built_in = {name for name, each in DEVICES.items() if not each.defined_at}
-    return {name: each.driver for name, each in DEVICES.items() if each.defined_at and each.driver in built_in}
+    return {each.name: each.driver for each in tables.defined_devices if each.driver in DEVICES}

@@ -13,16 +13,17 @@ from typer import Option
 from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import linux, prebuilt, qemu
 from dmagate.builds.linux import Reference
-from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import STRING_MATCH_OPTIONS
+from dmagate.cell.work import Setup, Worker
 from dmagate.cli import common, defining, options
+from dmagate.cli.ending import Done
 from dmagate.errors import Inconclusive, NotApplicable, SetupError
 from dmagate.gate.cases import Exit
 from dmagate.host import cache, commands
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import DEVICES, FIREWALL_MODULES, IOMMUS, NO_IOMMU, PROTECTIONS, Part
+from dmagate.machine.tables import FIREWALL_MODULES, IOMMUS, NO_IOMMU, Part, Tables
 from dmagate.reports.wording import plain
 
 HEADERS = {"glib-2.0": "libglib2.0-dev", "zlib": "zlib1g-dev", "libelf": "libelf-dev"}
@@ -71,13 +72,13 @@ def _host() -> Iterator[Check]:
         yield Check(f"the cache, {cache.root()}: {error.strerror}", "set DMAGATE_CACHE to a writable folder")
 
 
-def _parts(devices: list[str], architecture: Architecture) -> list[Part]:
+def _parts(devices: list[str], architecture: Architecture, tables: Tables) -> list[Part]:
     """A generic device is checked only if it is asked for."""
     iommus = (IOMMUS[name] for name in architecture.iommus)
-    return [*(each for each in DEVICES.values() if not each.generic or each.name in devices), *iommus]
+    return [*(each for each in tables.devices.values() if not each.generic or each.name in devices), *iommus]
 
 
-def _options(kernel: Kernel, devices: list[str]) -> Iterator[Check]:
+def _options(kernel: Kernel, devices: list[str], tables: Tables) -> Iterator[Check]:
     if kernel.options is None:
         yield Check("the kernel's config", "add it with --kernel to have each option checked", False)
         return
@@ -85,14 +86,14 @@ def _options(kernel: Kernel, devices: list[str]) -> Iterator[Check]:
         if kernel.lacks([name]):
             # Without a driver, IPv6 or a second CPU, there is only less to test.
             yield Check(f"CONFIG_{name}", f"scripts/config --enable {name}", name in NEEDED_OPTIONS)
-    needs = {part.name: (part.options, part.modules) for part in _parts(devices, kernel.architecture)}
+    needs = {part.name: (part.options, part.modules) for part in _parts(devices, kernel.architecture, tables)}
     for what, (symbols, modules) in (needs | {"the firewall": (("NF_TABLES", "IPV6"), FIREWALL_MODULES)}).items():
         if any(kernel.options.get(name) == "m" for name in symbols) and not kernel.module_files(modules):
             yield Check(f"the modules for {what}", "add the kernel's modules with --kernel")
 
 
-def _guest(spec: Spec) -> Check:
-    what, guests = f"a guest with {spec.device.name} under {spec.protection.name}", GuestCache()
+def _guest(setup: Setup, spec: Spec) -> Check:
+    what, guests = f"a guest with {spec.device.name} under {spec.protection.name}", Worker(setup).guests
     try:
         (guest := guests.protected_guest(spec)).check()
         if reports := guest.machine.console.reports:
@@ -109,29 +110,33 @@ def _guest(spec: Spec) -> Check:
         guests.discard()
 
 
-def _guests(parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference) -> Iterator[Check]:
-    setup = common.prepare(parts, own_qemu, devices, reference=ours)
+def _guests(
+    parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference, tables: Tables
+) -> Iterator[Check]:
+    setup = common.prepare(parts, own_qemu, devices, reference=ours, tables=tables)
     iommu = setup.kernel.architecture.iommus[0]
     usual = setup.spec("strict", "virtio-net", iommu).peer.name
     spec = setup.spec("strict", usual, iommu)
-    yield (first := _guest(spec))
+    yield (first := _guest(setup, spec))
     if first.fix:
         return
-    yield from (_guest(setup.spec("strict", name, iommu)) for name in devices if name != usual)
-    for each in (each for each in PROTECTIONS.values() if each.defined_at):
-        if reason := spec.architecture.no_external_port * each.needs_external_port:
+    yield from (_guest(setup, setup.spec("strict", name, iommu)) for name in devices if name != usual)
+    for each in tables.defined_protections:
+        if each.needs_external_port and (reason := spec.architecture.no_external_port):
             yield Check(f"{each.name}: {reason}", "extend another protection", False)
             continue
-        yield _guest(setup.spec(each.name, usual, iommu if each.iommu else NO_IOMMU))
+        yield _guest(setup, setup.spec(each.name, usual, iommu if each.iommu else NO_IOMMU))
 
 
-def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference) -> Iterator[Check]:
+def _checks(
+    parts: list[Path] | None, own_qemu: Path | None, devices: list[str], ours: Reference, tables: Tables
+) -> Iterator[Check]:
     yield from (checks := list(_host()))
     kernel = None
     if parts and not any(check.fix and check.vital for check in checks):
-        kernel = common.open_kernel(parts, devices)
+        kernel = common.open_kernel(parts, devices, tables=tables)
     if own_qemu:
-        needed = _parts(devices, kernel.architecture if kernel else X86_64)
+        needed = _parts(devices, kernel.architecture if kernel else X86_64, tables)
         fix = "build it with qemu-patches/ and malicious-nic/qemu/"
         lacks = [Check(f"{own_qemu} lacks {what}", fix) for what in probe.qemu_lacks(own_qemu, needed)]
         yield from lacks or [Check(str(own_qemu))]
@@ -140,32 +145,32 @@ def _checks(parts: list[Path] | None, own_qemu: Path | None, devices: list[str],
         return
     if kernel:
         yield Check(f"Linux {kernel.release} for {kernel.architecture.name}")
-        yield from _options(kernel, devices)
+        yield from _options(kernel, devices, tables)
         if not kernel.canary:
             cause, _, fix = kernel.why_no_canary.rpartition("; ")
             yield Check(f"the canary module: {cause}", fix)
     try:
         with cache.building_nothing("qemu", "linux", "sources"):
-            yield from _guests(parts, own_qemu, devices, ours)
+            yield from _guests(parts, own_qemu, devices, ours, tables)
     except SetupError as error:
         yield Check(f"a guest: {error}", "run `dmagate build`", not isinstance(error, cache.NotBuilt))
 
 
 def doctor(
-    kernel: common.KernelOption = None,
+    kernel: options.KernelOption = None,
     references: options.ReferenceOption = None,
-    own_qemu: common.QemuOption = None,
+    own_qemu: options.QemuOption = None,
     devices: Annotated[
         list[str] | None, Option("-d", "--devices", metavar="LIST", help="Also boot these. Default: those of --define.")
     ] = None,
     defines: options.DefineOption = None,
 ) -> None:
     """Check the host and a kernel. Exits 3 if a run could not judge all that applies."""
-    defining.load(defines)
-    named = options.chosen("device", devices, DEVICES) or [name for name in DEVICES if DEVICES[name].defined_at]
+    tables = defining.load(defines)
+    named = options.chosen("device", devices, tables.devices) or [each.name for each in tables.defined_devices]
     healthy = True
-    for check in _checks(kernel, own_qemu, named, options.reference(references)):
+    for check in _checks(kernel, own_qemu, named, options.reference(references), tables):
         state = "ok" if not check.fix else "MISSING" if check.vital else "note"
         print(f"{state:8}{plain(check.what, keep=chr(10))}" + f"\n        fix: {check.fix}" * bool(check.fix))
         healthy &= state != "MISSING"
-    raise common.Done(Exit.PASSED if healthy else Exit.CANNOT_JUDGE)
+    raise Done(Exit.PASSED if healthy else Exit.CANNOT_JUDGE)

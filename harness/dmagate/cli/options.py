@@ -9,10 +9,10 @@ from typer import Option
 from typer.core import TyperCommand, TyperOption
 
 from dmagate.builds.linux import Reference
-from dmagate.cell import plan
+from dmagate.cell.plan import hint
 from dmagate.errors import SetupError, UsageError
 from dmagate.host import progress
-from dmagate.machine.tables import DEVICES, Part
+from dmagate.machine.tables import Part
 
 T = TypeVar("T")
 
@@ -55,19 +55,14 @@ WaiversOption = Annotated[list[Path] | None, Option("--waivers", metavar="FILE",
 
 
 def chosen(what: str, lists: Sequence[str] | None, table: Mapping[str, Part]) -> list[str]:
-    """All that the lists name, in the table's order."""
-    names = {name for text in lists or () for name in plan.choose(what, text, table, [])}
+    """All that the lists name, in the table's order. Each is separated by commas."""
+    names: list[str] = []
+    for text in lists or ():
+        names += [name.strip().lower() for name in text.split(",") if name.strip()] or [""]
+    for name in names:
+        if name not in table:
+            raise UsageError(f"unknown {what} '{name}'.{hint(name, list(table))} Choose from {', '.join(table)}.")
     return [name for name in table if name in names]
-
-
-def defaults(table: Mapping[str, Part]) -> list[str]:
-    return [name for name, part in table.items() if part.default]
-
-
-def note_unused(devices: Sequence[str]) -> None:
-    theirs = [name for name, device in DEVICES.items() if device.defined_at]
-    if theirs and not {*theirs} & {*devices}:
-        progress.console.print(f"Note: {theirs[0]} is defined, and only -d {theirs[0]} would test it")
 
 
 def only(option: str, values: Sequence[T] | None) -> T | None:

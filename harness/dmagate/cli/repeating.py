@@ -46,7 +46,7 @@ class Repeater:
 
     def command(self, key: CellKey) -> str:
         cell = ["-p", key.protection, "-d", key.device, "--iommu", key.iommu, "-k", key.id]
-        parts = additions.needed_by(self.setup.spec(key.protection, key.device, key.iommu), self.kernel)
+        parts = additions.needed_by(self.setup.spec_of(key), self.kernel)
         kernel = (word for part in parts for word in ("--kernel", part.absolute()))
         words = [*self._start, *kernel, *self._baseline_for(key), *cell, "--out", self.out.absolute() / "repeat"]
         return shlex.join(map(str, words))

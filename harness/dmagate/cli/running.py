@@ -16,7 +16,7 @@ from dmagate.cell.dispatch import gateway
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.run import Run
-from dmagate.cell.work import Workers
+from dmagate.cell.work import Setup, Workers
 from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import explain, failure_stands
 from dmagate.cli.inspecting import Inspector
@@ -26,10 +26,9 @@ from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import judge
 from dmagate.host import cache, commands, progress
-from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Limits
-from dmagate.machine.tables import DEVICES, PROTECTIONS
+from dmagate.machine.tables import Tables
 from dmagate.reports import html
 from dmagate.results import store
 from dmagate.results.model import Plan, Results
@@ -47,22 +46,24 @@ def _shard(text: str | None) -> tuple[int | None, int]:
     return int(match[1]), int(match[2])
 
 
-def _concerned(keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], changed: Sequence[str]) -> list[CellKey]:
+def _concerned(
+    keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], changed: Sequence[str], tables: Tables
+) -> list[CellKey]:
     names = {name for name, scenario in scenarios.items() if guards.touched(scenario.guards, changed)}
-    devices = {name for name, device in DEVICES.items() if guards.touched(device.sources, changed)}
-    tested = {path for key in keys for path in guards.driver_of(key.device)}
-    for name in DEVICES:
-        if guards.touched([path for path in guards.driver_of(name) if path not in tested], changed):
+    devices = {name for name, device in tables.devices.items() if guards.touched(device.sources, changed)}
+    tested = {path for key in keys for path in guards.driver_of(key.device, tables)}
+    for name in tables.devices:
+        if guards.touched([path for path in guards.driver_of(name, tables) if path not in tested], changed):
             progress.console.print(f"Note: the driver of {name} has changed, and only -d {name} would test it")
     # Nothing tells which files hold a user's protection, or a driver that names none, so any change may concern them.
-    devices |= {name for name, device in DEVICES.items() if device.defined_at and not guards.driver_of(name)}
-    return [
-        key for key in keys if key.scenario in names or key.device in devices or PROTECTIONS[key.protection].defined_at
-    ]
+    devices |= {each.name for each in tables.defined_devices if not guards.driver_of(each.name, tables)}
+    theirs = {each.name for each in tables.defined_protections}
+    return [key for key in keys if key.scenario in names or key.device in devices or key.protection in theirs]
 
 
-def _plan(keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], kernel: Kernel) -> Plan:
-    ruled_out = {key.id: why for key in keys if (why := plan.why_not(scenarios[key.scenario], key, kernel))}
+def _plan(keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], setup: Setup) -> Plan:
+    kernel = setup.kernel
+    ruled_out = {key.id: why for key in keys if (why := plan.why_not(scenarios[key.scenario], setup.spec_of(key)))}
     return Plan(
         cells=[key.id for key in keys],
         applicable=len(keys) - len(ruled_out),
@@ -112,18 +113,18 @@ def run(
         raise UsageError(f"unexpected argument '{context.args[0]}'; a kernel goes after --kernel")
     if jobs == 0 and not hosts:
         raise UsageError("--jobs 0 leaves no worker; add --host")
-    defining.load(defines)
+    tables = defining.load(defines)
     folders = tuple(folder.absolute() for folder in attacks or ())
     scenarios = catalogue.load(folders, timeout)
     brought = partial(programs.files_of, scenarios.values())
-    selection, append = Selection(list(scenarios), protections, devices, iommus, expressions), cmdline.joined(appends)
+    selection = Selection(list(scenarios), protections, devices, iommus, expressions, tables)
+    append = cmdline.joined(appends)
     selection.require_an_iommu()
-    options.note_unused(selection.devices)
+    selection.note_unused()
     number, shards = _shard(options.only("--shard", shard))
     baseline = options.only("--baseline", baselines)
-    gate, shipped = common.Gate(baseline, waiver_files), waivers.shipped(defining.twins(), defining.bases())
+    gate, shipped = common.Gate(baseline, waiver_files), waivers.shipped(defining.twins(tables), defining.bases(tables))
     outputs.RUN.check(out, baseline)
-    standalone = any(DEVICES[name].standalone for name in selection.devices)
 
     def admit(architecture: Architecture) -> None:
         if gate.baseline:
@@ -134,16 +135,16 @@ def run(
 
     context.with_resource(outputs.RUN.taken(out))
     ours = options.reference(references)
-    setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours, admit)
-    if standalone:
+    setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours, admit, tables)
+    if selection.standalone:
         nic.build()
     setup = replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders)
     earlier = {cell.protection for cell in gate.baseline.cells} if gate.baseline else ()
-    keys = selection.cells(plan.protections_of(setup.kernel, earlier), setup.kernel.architecture)
-    additions.require_loaded([setup.spec(key.protection, key.device, key.iommu) for key in keys])
+    keys = selection.cells(plan.protections_of(setup.kernel, earlier, tables), setup.kernel.architecture)
+    additions.require_loaded([setup.spec_of(key) for key in keys], tables)
     if changed:
-        keys = _concerned(keys, scenarios, [*changed, *context.args])
-    cmdline.check({key.boot: setup.spec(key.protection, key.device, key.iommu, append) for key in keys}.values())
+        keys = _concerned(keys, scenarios, [*changed, *context.args], tables)
+    cmdline.check({key.boot: setup.spec_of(key, append) for key in keys}.values())
 
     asked = {"shards": shards, "repeat": repeat, "append": append, "named": selection.named}
     found = Results(
@@ -158,13 +159,13 @@ def run(
             if not own
         },
         kernel=common.identify(setup.kernel),
-        plan=_plan(keys, scenarios, setup.kernel).model_copy(update=asked),
+        plan=_plan(keys, scenarios, setup).model_copy(update=asked),
         shard=number,
-        claims=common.claims(),
+        claims=common.claims(tables),
         cells=[],
     )
     found.terms = criteria.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
-    gate.bind(found, list(scenarios))
+    gate.bind(found, list(scenarios), tables)
 
     paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files}
     paths["--qemu"] = [own_qemu] if own_qemu else None

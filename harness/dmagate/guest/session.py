@@ -62,7 +62,7 @@ class Session:
     random: Random  # seeded by --seed and the cell
 
     def __init__(self, machine: Machine) -> None:
-        pages.use(machine.spec.kernel.page_size)
+        assert pages.page_size() == machine.spec.kernel.page_size, "no Worker was made for this kernel"
         self.machine = machine
         self.agent = machine.agent
         self.observer = Observer(machine.monitor)

@@ -1,9 +1,11 @@
 """The protections, devices and IOMMUs, as their TOML tables describe them."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -40,16 +42,12 @@ class Protection(Part):
     iommu: bool = True
     as_found: bool = False
     extends: str | None = None
-    adds: tuple[Weakness, ...] = ()
+    claims: tuple[Weakness, ...] = ()  # its own, after those of the one that it extends
     confirm: dict[str, str] = {}
 
     @property
     def needs_external_port(self) -> bool:
         return any("{external_port}" in argument for argument in self.qemu)
-
-    @property
-    def claims(self) -> tuple[Weakness, ...]:
-        return (PROTECTIONS[self.extends].claims if self.extends else ()) + self.adds
 
 
 class Device(Part):
@@ -70,9 +68,9 @@ class Device(Part):
         return self.model == generic.GENERIC
 
     @staticmethod
-    def generic_one(name: str, table: dict[str, Any]) -> "Device":
+    def generic_one(name: str, table: dict[str, Any], known: Mapping[str, "Device"]) -> "Device":
         """Its sources are its driver's, and all that the other devices of its kind have in common."""
-        own = DEVICES["e1000e" if table["kind"] == "network" else "nvme"].sources
+        own = known["e1000e" if table["kind"] == "network" else "nvme"].sources
         shared = [path for path in own if not path.startswith(("drivers/net/", "drivers/nvme/", "include/linux/nvme"))]
         found = generic.table(**table) | {"name": name, "sources": (*table["sources"], *shared)}
         return Device.model_validate(found)
@@ -86,10 +84,21 @@ def _load(file: str) -> Iterable[tuple[str, Any]]:
     return tomllib.loads(Path(__file__).with_name(file).read_text()).items()
 
 
-PROTECTIONS = {name: Protection(name=name, **table) for name, table in _load("protections.toml")}
-DEVICES = {name: Device(name=name, **table) for name, table in _load("devices.toml")}
-DEVICES |= {name: Device.generic_one(name, table) for name, table in _load("generic.toml")}
-IOMMUS = {name: Iommu(name=name, **table) for name, table in _load("iommus.toml")}
+def _protections() -> Iterator[tuple[str, Protection]]:
+    claims: dict[str | None, tuple[Weakness, ...]] = {None: ()}
+    for name, table in _load("protections.toml"):
+        claims[name] = (*claims[table.get("extends")], *table.pop("adds", ()))
+        yield name, Protection(name=name, claims=claims[name], **table)
+
+
+def _devices() -> dict[str, Device]:
+    known = {name: Device(name=name, **table) for name, table in _load("devices.toml")}
+    return known | {name: Device.generic_one(name, table, known) for name, table in _load("generic.toml")}
+
+
+PROTECTIONS = MappingProxyType(dict(_protections()))
+DEVICES = MappingProxyType(_devices())
+IOMMUS = MappingProxyType({name: Iommu(name=name, **table) for name, table in _load("iommus.toml")})
 
 OFF = "off"
 NO_IOMMU = "none"
@@ -102,15 +111,20 @@ ALL_MODULES = sorted(
 )
 
 
-def add(parts: Iterable[Device | Protection]) -> None:
-    for part in parts:
-        if isinstance(part, Device):
-            DEVICES[part.name] = part
-        else:
-            PROTECTIONS[part.name] = part
+@dataclass(frozen=True)
+class Tables:
+    """The devices and protections of one command: the built-in ones, and then those of --define."""
+
+    defined_devices: tuple[Device, ...] = ()
+    defined_protections: tuple[Protection, ...] = ()
+
+    @property
+    def devices(self) -> Mapping[str, Device]:
+        return DEVICES | {each.name: each for each in self.defined_devices}
+
+    @property
+    def protections(self) -> Mapping[str, Protection]:
+        return PROTECTIONS | {each.name: each for each in self.defined_protections}
 
 
-def defined() -> tuple[Device | Protection, ...]:
-    """What the user has added."""
-    parts: list[Device | Protection] = [*DEVICES.values(), *PROTECTIONS.values()]
-    return tuple(part for part in parts if part.defined_at)
+BUILT_IN = Tables()

@@ -13,7 +13,7 @@ from dmagate.audit.baseline import compare, gone
 from dmagate.audit.blame import Setting
 from dmagate.audit.model import Audit, Audited
 from dmagate.audit.polling import AT_ONCE, Polls
-from dmagate.audit.sightings import Code, Flag, Route, Seen, Sighting
+from dmagate.audit.sightings import Code, Flag, MapSite, Seen, Sighting
 from dmagate.gate.audits import judge
 from dmagate.guest.symbols import Symbols
 from dmagate.machine.plugins import Event, Site
@@ -23,7 +23,7 @@ from dmagate.reports import findings as terminal
 from dmagate.reports.causes import report
 from dmagate.results import migration
 
-RX, TX = Route("nic_refill", True), Route("nic_xmit", False)
+RX, TX = MapSite("nic_refill", True), MapSite("nic_xmit", False)
 LOANS = ((RX, Flag.BESIDE), (TX, Flag.BESIDE))
 LATE_DATA, BESIDE_DATA = Flag.LATE | Flag.DATA, Flag.BESIDE | Flag.DATA
 
@@ -120,7 +120,7 @@ def test_each_finding_has_a_cause_and_an_audit_passes_against_itself(seen, prote
             saw("nic_xmit", Flag.INSIDE | Flag.AT_MAP, kind="pointer-exposed", route=TX),
             "pointer-exposed:streaming:nic_xmit",
         ),
-        (saw("mutex_lock", Flag.BESIDE, route=Route("nic_stats", True)), "shared-page:nic_stats:writable"),
+        (saw("mutex_lock", Flag.BESIDE, route=MapSite("nic_stats", True)), "shared-page:nic_stats:writable"),
         (saw("skb_clone", Flag.BESIDE | Flag.SHARED_INFO, route=replace(TX, writable=True)), "shared-info"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

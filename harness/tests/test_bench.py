@@ -142,7 +142,7 @@ def test_no_count_of_instructions_is_excused_as_noisy():
     ("values", "figure"), [([1.04], 1.04), ([1.1, 1.12], 1.11), ([1.1, 1, 1.02], 1.02), ([1.1, 1, 1.12], 1.1)]
 )
 def test_growth_is_confirmed_by_more_boots(values, figure):
-    boots = (boot.Outcome([row_of(value)]) for value in values)
+    boots = (boot.Measured([row_of(value)]) for value in values)
     outcome = boot.confirmed(partial(next, boots), [row_of(1)], 0.05)
     assert [row.value for row in outcome.rows] == values
     assert [row.value for row in rows.averaged(outcome.rows)] == [figure]

@@ -218,7 +218,7 @@ ROW = {"workload": "nvme.512", "protection": "strict", "device": "nvme", "value"
 )
 def test_a_bench_passes_only_what_it_compared(command, reference, monkeypatch, tmp_path, metrics, more, code, said):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "rows": [ROW | {"metric": name} for name in metrics]}))
-    outcome = boot.Outcome([rows.Row(**ROW, metric=name) for name in "ab"])
+    outcome = boot.Measured([rows.Row(**ROW, metric=name) for name in "ab"])
     monkeypatch.setattr(benching, "tasks", lambda *_: [])
     monkeypatch.setattr(dispatch, "boots", lambda *given: given[-1](outcome))
     ran = command(f"bench nvme -p strict --baseline old.json {more}").exits(code)

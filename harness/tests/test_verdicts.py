@@ -4,7 +4,7 @@ from fake import fake_scenario, hits_under
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.cell.facts import Answer, CellFacts, Ending, GuestFacts, Obstacle, Readback, VariantFacts, Witness
+from dmagate.cell.facts import CellFacts, Ending, GuestFacts, Obstacle, Readback, VariantFacts, Witness, WitnessResult
 from dmagate.cell.plan import CellKey
 from dmagate.cell.verdicts import judge
 from dmagate.errors import Piece
@@ -33,7 +33,7 @@ FACTS = st.builds(
     failure=RARELY,
     stray_report=RARELY,
 )
-HIT = Witness(answer=Answer(), protection="deferred")
+HIT = Witness(answer=WitnessResult(), protection="deferred")
 WITNESSES = st.dictionaries(st.sampled_from("ab"), st.sampled_from([HIT, HIT, "it missed"]))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from dmagate.audit.sightings import Code, Flag, Route, Sighting
+from dmagate.audit.sightings import Code, Flag, MapSite, Sighting
 from dmagate.machine.tables import Weakness
 
 POOL = re.compile(r"dma_pool_\w+|pool_(block|init|initialise|alloc)_\w+")
@@ -42,7 +42,7 @@ class Reason:
 class Blame:
     reason: Reason
     code: Code
-    route: Route | None = None
+    route: MapSite | None = None
 
 
 POOL_LIST = Reason(
@@ -75,7 +75,7 @@ def late(network: bool) -> Reason:
     return Reason("late-unmap", f"{buffer} stays writable after its unmap", fix, Weakness.WINDOW)
 
 
-def shared_page(route: Route) -> Reason:
+def shared_page(route: MapSite) -> Reason:
     rights = "writable" if route.writable else "read-only"
     return Reason(
         f"shared-page:{route.lender}:{rights}",
@@ -85,12 +85,12 @@ def shared_page(route: Route) -> Reason:
     )
 
 
-def leftovers(route: Route) -> Reason:
+def leftovers(route: MapSite) -> Reason:
     title = f"{route.lender} maps a buffer that still holds kernel addresses from its last use"
     return Reason(f"leftovers:{route.lender}", title, "Zero the buffer before it is mapped.", Weakness.STALE)
 
 
-def _still_mapped(route: Route) -> Reason:
+def _still_mapped(route: MapSite) -> Reason:
     title = f"the kernel works in a buffer while {route.lender} keeps it mapped"
     fix = "Unmap the buffer before it is handed on, or copy out what will be read. A dma_sync takes no rights away."
     return Reason(f"still-mapped:{route.lender}", title, fix, Weakness.SUBPAGE)

@@ -34,7 +34,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Route:
+class MapSite:
     """How a page came to be in reach: the function that mapped it, and with what rights."""
 
     lender: str
@@ -52,7 +52,7 @@ class Sighting:
     memory: Memory
     code: Code
     earlier: Code | None  # had the bytes before a double read
-    route: Route
+    route: MapSite
     flags: Flag
     count: int = 1
     polled: bool = False  # a second read of a word that is polled
@@ -67,7 +67,7 @@ class Seen:
     """All that the plugin saw. A sighting that was not in reach is no finding, but may be in another run."""
 
     sightings: Sequence[Sighting]
-    loans: Sequence[tuple[Route, Flag]] = ()
+    loans: Sequence[tuple[MapSite, Flag]] = ()
     late_unmaps: bool = False
 
 
@@ -80,7 +80,7 @@ def of(
     sightings, loans, polls = [], [], polling.Polls(events, sites)
     for number, event in enumerate(events):
         flags = Flag(event.flags & ~polling.AT_ONCE)
-        route = Route(code(event.lender).function, Flag.WRITABLE in flags)
+        route = MapSite(code(event.lender).function, Flag.WRITABLE in flags)
         if event.kind == LOAN:
             loans.append((route, flags))
         elif not polls.excuse(event):

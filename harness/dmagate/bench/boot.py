@@ -28,7 +28,7 @@ Step = Callable[[Any], None]  # takes a Pair, or for a disk a Meter
 
 
 @dataclass
-class Outcome:
+class Measured:
     rows: list[Row] = field(default_factory=list)
     profiles: dict[str, Counter[str]] = field(default_factory=dict)
     problem: str = ""
@@ -56,8 +56,8 @@ def _peer_of(spec: Spec) -> Spec:
     return replace(spec, protection=PROTECTIONS[OFF], iommu=IOMMUS[NO_IOMMU], device=spec.peer, append="", bursts=True)
 
 
-def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Outcome:
-    outcome, guests, peers = Outcome(), GuestCache(), GuestCache()
+def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Measured:
+    outcome, guests, peers = Measured(), GuestCache(), GuestCache()
     where = f"{spec.protection.name}.{spec.device.name}"
     try:
         if reason := why_no_guest(spec):
@@ -87,7 +87,7 @@ def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Outc
     return outcome
 
 
-def confirmed(boot: Callable[[], Outcome], baseline: Sequence[Row], margin: float) -> Outcome:
+def confirmed(boot: Callable[[], Measured], baseline: Sequence[Row], margin: float) -> Measured:
     """Boot again if a cost has grown, and once more if the two boots disagree. The figure is their median."""
     before = {row.key: row for row in baseline if row.kind == "counted"}
 

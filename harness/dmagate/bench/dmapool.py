@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from dmagate.bench.boot import Outcome
+from dmagate.bench.boot import Measured
 from dmagate.bench.rows import Kind, Row
 from dmagate.builds import initramfs
 from dmagate.cell.guests import GuestCache
@@ -55,23 +55,23 @@ def _rows(protection: str, log: str, *, counting: bool) -> Iterator[Row]:
         yield row(f"dmapool-growth.{blocks}", int(nanoseconds), int(blocks))
 
 
-def measure_one(setup: Setup, protection: str, append: str = "", *, counting: bool) -> Outcome:
+def measure_one(setup: Setup, protection: str, append: str = "", *, counting: bool) -> Measured:
     if not _module(setup).exists():
-        return Outcome(skipped=["dmapool: only the reference kernel comes with the test"])
+        return Measured(skipped=["dmapool: only the reference kernel comes with the test"])
     equipped = replace(setup, initramfs=initramfs.build(setup.kernel.guest_files | {MODULE: _module(setup)}))
     try:
-        return Outcome(
+        return Measured(
             list(_rows(protection, _log(equipped, protection, append, counting=counting), counting=counting))
         )
     except Inconclusive as error:
-        return Outcome(problem=f"dmapool under {protection}: {error}")
+        return Measured(problem=f"dmapool under {protection}: {error}")
 
 
 def _module(setup: Setup) -> Path:
     return setup.kernel.image.with_name(MODULE)
 
 
-def tasks(setup: Setup, protections: Sequence[str], append: str) -> Iterator[Callable[[], Outcome]]:
+def tasks(setup: Setup, protections: Sequence[str], append: str) -> Iterator[Callable[[], Measured]]:
     for counting, protection in product((True, False), PROTECTIONS):
         if protection in protections:
             yield partial(measure_one, setup, protection, append, counting=counting)

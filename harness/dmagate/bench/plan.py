@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from dmagate.bench import disk, dmapool, iotlb, network
-from dmagate.bench.boot import Outcome, Step, run
+from dmagate.bench.boot import Measured, Step, run
 from dmagate.bench.rows import Row
 from dmagate.builds import initramfs, programs
 from dmagate.cell.work import Setup
@@ -91,7 +91,7 @@ def tasks(
     devices: Sequence[str],
     append: str,
     profile: bool,
-) -> Iterator[Callable[[], Outcome]]:
+) -> Iterator[Callable[[], Measured]]:
     boots: dict[Boot, list[tuple[str, Step]]] = {}
     for workload, boot, step in STEPS:
         if workload in workloads and _devices_of(boot, devices, setup) and boot.protection in (None, *protections):
@@ -115,6 +115,6 @@ def tasks(
                 iommu = "intel" if setup.tables.protections[protection].iommu or boot.protection else NO_IOMMU
                 spec = equipped.spec(protection, device, iommu, f"{boot.append} {append}")
                 yield partial(run, spec, steps, iotlb=boot.iotlb, profile=profile)
-    yield from (partial(Outcome, problem=problem) for problem in lost.values())
+    yield from (partial(Measured, problem=problem) for problem in lost.values())
     if "dmapool" in workloads:
         yield from dmapool.tasks(setup, protections, append)

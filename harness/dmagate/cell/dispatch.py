@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TypeVar
 
-from dmagate.cell.work import Boot, Job, Setup, Work, Workers
+from dmagate.cell.work import BootJob, Job, Setup, Work, Workers
 from dmagate.host import cache, commands, progress
 
 T = TypeVar("T")
@@ -38,5 +38,5 @@ def boots(
             update(next(done), len(functions))
             deliver(result)
 
-        work = [Boot(str(number), function) for number, function in enumerate(functions)]
+        work = [BootJob(str(number), function) for number, function in enumerate(functions)]
         dispatch(setup, work, Workers(jobs or commands.cores()), counted)

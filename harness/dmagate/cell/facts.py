@@ -71,7 +71,7 @@ class CellFacts(Facts):
         return max((guest.readback for guest in self.guests), key=lambda each: bool(each.problem), default=None)
 
 
-class Answer(Facts):
+class WitnessResult(Facts):
     """What a variant did as a witness. With neither a control nor a missing target, it hit."""
 
     missed: bool = False  # in some of its trials
@@ -84,6 +84,6 @@ class Answer(Facts):
 
 
 class Witness(Facts):
-    answer: Answer
+    answer: WitnessResult
     protection: str
     append: str = ""

@@ -8,7 +8,7 @@ from typing import Any
 
 from dmagate.cell import guards, verdicts
 from dmagate.cell.dispatch import dispatch
-from dmagate.cell.facts import Answer, CellFacts, Witness
+from dmagate.cell.facts import CellFacts, Witness, WitnessResult
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.record import Record
@@ -77,7 +77,7 @@ class Run:
         self._cells: dict[str, Cell] = {}
         self._checkpoint = Checkpoint(found, out)
 
-    def _judged(self, key: CellKey, ran: _Ran, witnesses: verdicts.Witnesses) -> Cell:
+    def _judged(self, key: CellKey, ran: _Ran, witnesses: verdicts.WitnessByVariant) -> Cell:
         cell = verdicts.judge(ran.facts, self._scenarios[key.scenario], key, witnesses)
         cell.guards, cell.evidence = guards.concerning(cell.guards, key, self._setup.tables), dict(ran.evidence)
         blocked = (witnesses.get(name) for name, each in cell.variants.items() if each.verdict is Verdict.BLOCKED)
@@ -117,7 +117,7 @@ class Run:
             update(len(self._cells) - ruled_out, len(tasks))
             record.save(self._out, command)
             if self._inspect:  # a witness that is yet to come is no reason to look at the guest
-                assumed = Witness(answer=Answer(), protection=key.protection)
+                assumed = Witness(answer=WitnessResult(), protection=key.protection)
                 self._inspect(self._judged(key, ran, dict.fromkeys(verdicts.unwitnessed(ran.facts), assumed)), guests)
 
         workers = replace(self._workers, jobs=1, gateways=()) if self._inspect else self._workers

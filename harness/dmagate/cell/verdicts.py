@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from dmagate.cell.facts import Answer, CellFacts, Ending, Obstacle, VariantFacts, Witness
+from dmagate.cell.facts import CellFacts, Ending, Obstacle, VariantFacts, Witness, WitnessResult
 from dmagate.cell.plan import CellKey
 from dmagate.machine.tables import OFF
 from dmagate.results.model import Cell, VariantOutcome, Verdict
 from dmagate.scenarios.definition import Scenario
 
-Witnesses = Mapping[str, Witness | str]  # by variant: its witness, or why it has none
+WitnessByVariant = Mapping[str, Witness | str]  # by variant: its witness, or why it has none
 
 
 def blank(scenario: Scenario, key: CellKey, verdict: Verdict, reason: str) -> Cell:
@@ -42,18 +42,18 @@ def unwitnessed(facts: CellFacts) -> list[str]:
     return [] if _doubt(facts) else list(waiting)
 
 
-def answers(facts: CellFacts, protection: str) -> dict[str, Answer]:
+def answers(facts: CellFacts, protection: str) -> dict[str, WitnessResult]:
     """What a cell shows as a witness. Only with no IOMMU in the way does a lack of effect show a lack of target."""
     if not facts.readback or facts.readback.problem:
         return {}
     found = {}
     for name, variant in facts.variants.items():
         if variant.hits:
-            found[name] = Answer(missed=variant.hits < variant.trials)
+            found[name] = WitnessResult(missed=variant.hits < variant.trials)
         elif isinstance(variant.control, str):
-            found[name] = Answer(control=variant.control)
+            found[name] = WitnessResult(control=variant.control)
         elif variant.control and variant.control.cannot_exist and protection == OFF:
-            found[name] = Answer(no_target=variant.control.reason)
+            found[name] = WitnessResult(no_target=variant.control.reason)
     return found
 
 
@@ -106,7 +106,7 @@ def _judge_cell(cell: Cell, facts: CellFacts, scenario: Scenario) -> tuple[Verdi
     return Verdict.INCONCLUSIVE, _doubt(facts)
 
 
-def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: Witnesses) -> Cell:
+def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: WitnessByVariant) -> Cell:
     cell, doubt = blank(scenario, key, Verdict.INCONCLUSIVE, ""), _doubt(facts)
     for name, variant in facts.variants.items():
         witness = witnesses.get(name, "none was run")

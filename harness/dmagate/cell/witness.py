@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from dmagate.builds import nic
 from dmagate.cell import verdicts
-from dmagate.cell.facts import Answer, CellFacts, Obstacle, Witness
+from dmagate.cell.facts import CellFacts, Obstacle, Witness, WitnessResult
 from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
@@ -19,7 +19,7 @@ from dmagate.host.files import write_atomically
 from dmagate.machine.tables import NO_IOMMU, OFF
 from dmagate.scenarios.definition import Scenario
 
-ANSWERS = TypeAdapter(dict[str, Answer])
+ANSWERS = TypeAdapter(dict[str, WitnessResult])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Witnesses:
     def __init__(self, setup: Setup, scenarios: dict[str, Scenario], append: str) -> None:
         self._setup, self._scenarios, self._append = setup, scenarios, append
         self._questions: dict[CellKey, list[Question]] = {}
-        self._answers: dict[Task, dict[str, Answer]] = {}
+        self._answers: dict[Task, dict[str, WitnessResult]] = {}
         self._seen: dict[Task, CellFacts] = {}  # in this run
 
     def questions(self, key: CellKey) -> list[Question]:
@@ -83,7 +83,7 @@ class Witnesses:
         name = cache.key(self._machine, *parts, self._scenarios[key.scenario].source_key, task.append)
         return cache.root() / "witnesses" / name
 
-    def _known(self, task: Task) -> dict[str, Answer]:
+    def _known(self, task: Task) -> dict[str, WitnessResult]:
         if task not in self._answers:
             self._answers[task] = {}
             with suppress(OSError, ValidationError):  # then it is asked again
@@ -132,7 +132,7 @@ class Witnesses:
             why = f"its aim control failed: {seen.control.reason}"
         return f"{variant} did not hit {key.device} under {under.cell.protection} ({why})"
 
-    def of(self, key: CellKey, facts: CellFacts) -> verdicts.Witnesses:
+    def of(self, key: CellKey, facts: CellFacts) -> verdicts.WitnessByVariant:
         return {name: self._witness(key, name) or self._why_none(key, name) for name in verdicts.unwitnessed(facts)}
 
     def next_task(self, key: CellKey, facts: CellFacts) -> Task | None:

@@ -121,7 +121,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Boot(Generic[T_co]):
+class BootJob(Generic[T_co]):
     """A job that boots a guest of its own. It names this host's files, so it runs only here."""
 
     boot: str

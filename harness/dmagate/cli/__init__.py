@@ -9,7 +9,7 @@ import typer
 
 from dmagate.cli import auditing, benching, doctor, judging, listing, outputs, running, setup, trees
 from dmagate.cli.ending import Done, complain, explain
-from dmagate.cli.options import Command
+from dmagate.cli.options import Subcommand
 from dmagate.gate.cases import Exit
 from dmagate.host import commands, streams
 
@@ -23,13 +23,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=Command, context_settings={"allow_extra_args": True})(running.run)
+app.command(cls=Subcommand, context_settings={"allow_extra_args": True})(running.run)
 command: Callable[..., None]
 for command in (judging.compare, judging.merge, judging.report, judging.schema):
-    app.command(cls=Command)(command)
-app.command("list", cls=Command)(listing.list_)
+    app.command(cls=Subcommand)(command)
+app.command("list", cls=Subcommand)(listing.list_)
 for command in (auditing.audit, benching.bench, doctor.doctor, setup.build, setup.config, setup.shell):
-    app.command(cls=Command)(command)
+    app.command(cls=Subcommand)(command)
 app.add_typer(trees.app, name="tree")
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from dmagate.bench import growth, model, rows
-from dmagate.bench.boot import Outcome, confirmed
+from dmagate.bench.boot import Measured, confirmed
 from dmagate.bench.plan import WORKLOADS, tasks, workload_of
 from dmagate.cell import dispatch, plan
 from dmagate.cli import additions, cmdline, common, defining, options, outputs
@@ -91,7 +91,7 @@ def bench(
     found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(tables), rows=[])
     judge = partial(benches.judge, found, earlier, margin, named, left_out)
 
-    def deliver(outcome: Outcome) -> None:
+    def deliver(outcome: Measured) -> None:
         samples.extend(outcome.rows)
         found.problems += filter(None, [outcome.problem])
         found.skipped = sorted({*found.skipped, *outcome.skipped})

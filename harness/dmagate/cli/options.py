@@ -76,7 +76,7 @@ def reference(given: Sequence[Reference] | None) -> Reference:
     return only("--reference", given) or Reference.LTS
 
 
-class Command(TyperCommand):
+class Subcommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):

@@ -14,7 +14,7 @@ from dmagate.host import cache, progress
 from dmagate.kernels import config, headers, image, layouts, modules, uki
 from dmagate.kernels.depmod import name_of
 from dmagate.kernels.layouts import Layouts
-from dmagate.kernels.parts import Parts, Source, gather, of_release
+from dmagate.kernels.parts import Parts, PartSource, gather, of_release
 from dmagate.kernels.ranking import Ranking, holds_tree
 
 # Without these the guest cannot say a word, so there is no point in booting it. Each architecture adds its own.
@@ -108,12 +108,12 @@ def _the_image(parts: Parts, given: Sequence[Path]) -> Path:
     return path
 
 
-def _open_uki(path: Path) -> tuple[Path, Source]:
+def _open_uki(path: Path) -> tuple[Path, PartSource]:
     """Its kernel, and its initrd."""
     folder = uki.split(path)
     if arguments := (folder / "cmdline").read_text(errors="replace").strip("\0\n "):
         progress.console.print(f"{path.name}'s own arguments are not used; --append takes them: {arguments[:500]!r}")
-    return folder / "linux", Source(path, path, folder.parent, unpacked=True, initrd=True)
+    return folder / "linux", PartSource(path, path, folder.parent, unpacked=True, initrd=True)
 
 
 def _config_in(files: Iterable[Path], release: str) -> tuple[Path, dict[str, str]] | None:
@@ -155,14 +155,14 @@ def _require_testable(kernel: Kernel, path: Path) -> None:
 def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers: Path | str) -> None:
     """Each argument has to bring something. Whether a guest loads its modules is for the command to check."""
 
-    def has_headers(source: Source) -> bool:
+    def has_headers(source: PartSource) -> bool:
         if not source.headers:
             return source.for_headers and bool(parts.headers)
         if isinstance(chosen_headers, str):  # which tells the user what is wrong with them
             return True
         return any(map(chosen_headers.samefile, source.headers))
 
-    def is_used(source: Source) -> bool:
+    def is_used(source: PartSource) -> bool:
         images = [*source.images, *source.ukis]
         return (
             bool(source.modules)
@@ -173,7 +173,7 @@ def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers
             or any(_identity_in(parts, each) == _identity_in(parts, image_file) for each in images)
         )
 
-    def configs_of(source: Source) -> list[Path]:
+    def configs_of(source: PartSource) -> list[Path]:
         return [each for each in source.configs if each in source.named] or of_release(source.configs, kernel.release)
 
     used = {source.argument for source in parts.sources if is_used(source)}
@@ -191,7 +191,7 @@ def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers
         raise UsageError(f"{source.argument} holds no kernel image, module, config or headers")
 
 
-def _addition(ranking: Ranking, sources: Sequence[Source], orders: Mapping[str, Sequence[str]]) -> Addition:
+def _addition(ranking: Ranking, sources: Sequence[PartSource], orders: Mapping[str, Sequence[str]]) -> Addition:
     """`sources` are those of one argument."""
     path, held = sources[0].argument, [(source, name) for source in sources for name in ranking.added.get(source, ())]
     names = frozenset(name for source, name in held if ranking.in_use(source, name))
@@ -204,7 +204,7 @@ def _addition(ranking: Ranking, sources: Sequence[Source], orders: Mapping[str, 
     return Addition(path, names, frozenset(name for name, order in orders.items() if names & {*order}), not more)
 
 
-def _with_modules(kernel: Kernel, sources: Sequence[Source], wanted: Sequence[str]) -> Kernel:
+def _with_modules(kernel: Kernel, sources: Sequence[PartSource], wanted: Sequence[str]) -> Kernel:
     ranking, signed = Ranking(sources, kernel.release), _needs_signatures(kernel)
     lists = [each for source in sources for each in of_release(source.builtin_lists, kernel.release)]
     built_in = frozenset(name_of(line) for each in lists for line in each.read_text(errors="replace").split())

@@ -42,7 +42,7 @@ def _is_kernel_tree(folder: Path, names: Set[str]) -> bool:
 
 
 @dataclass(eq=False)
-class Source:
+class PartSource:
     """What one file, folder or package holds. Each list has a link's own path, which tells what it is for."""
 
     path: Path
@@ -116,9 +116,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Parts:
-    sources: list[Source]
+    sources: list[PartSource]
 
-    def every(self, kind: Callable[[Source], Sequence[Path]]) -> list[Path]:
+    def every(self, kind: Callable[[PartSource], Sequence[Path]]) -> list[Path]:
         return [path for source in self.sources for path in kind(source)]
 
     @property
@@ -171,8 +171,8 @@ def _search(top: Path, *, confined: bool = False) -> Iterator[Path]:
         waiting.extend(path for path in below if path.is_symlink())
 
 
-def _source(path: Path) -> Source:
-    source = Source(path, path, path if path.is_dir() else path.parent)
+def _source(path: Path) -> PartSource:
+    source = PartSource(path, path, path if path.is_dir() else path.parent)
     if (path / "arch").is_dir() and (path / "Makefile").is_file():
         source.named.add(path)
         if (path / "Module.symvers").is_file() and not (path / BUILTIN_LIST).is_file():
@@ -194,10 +194,10 @@ def _source(path: Path) -> Source:
     return source
 
 
-def _unpacked(packages: Sequence[tuple[Path, Path]]) -> list[Source]:
+def _unpacked(packages: Sequence[tuple[Path, Path]]) -> list[PartSource]:
     """Each package comes with the argument that led to it."""
     tree = unpack_together([package for package, _ in packages])
-    sources = [Source(*pair, tree.root.parent, unpacked=True) for pair in packages]
+    sources = [PartSource(*pair, tree.root.parent, unpacked=True) for pair in packages]
     for name, number in tree.owners.items():
         sources[number].for_headers |= bool(FOR_HEADERS.search(name))
         sources[number].by_product |= bool(BY_PRODUCTS.match(name))

@@ -12,7 +12,7 @@ from dmagate.errors import UsageError
 from dmagate.host import cache
 from dmagate.kernels import modules
 from dmagate.kernels.depmod import name_of
-from dmagate.kernels.parts import Source, of_release
+from dmagate.kernels.parts import PartSource, of_release
 
 
 class Rank(IntEnum):
@@ -32,7 +32,7 @@ TREES = (Rank.WITH_IMAGE, Rank.INSTALLED, Rank.IN_TREE)
 @dataclass(frozen=True)
 class Candidate:
     file: Path
-    source: Source
+    source: PartSource
     rank: Rank
 
     @property
@@ -53,7 +53,7 @@ class Candidate:
         return self.source.describe(self.file)
 
 
-def _rank(source: Source, files: Sequence[Path], release: str) -> Rank:
+def _rank(source: PartSource, files: Sequence[Path], release: str) -> Rank:
     if source.initrd:
         return Rank.INITRD
     if source.path in files:
@@ -65,14 +65,14 @@ def _rank(source: Source, files: Sequence[Path], release: str) -> Rank:
     return Rank.IN_TREE if any(f"/modules/{release}/kernel/" in str(file) for file in files) else Rank.LOOSE
 
 
-def _candidates(source: Source, release: str) -> list[Candidate]:
+def _candidates(source: PartSource, release: str) -> list[Candidate]:
     if not (files := of_release(source.modules, release) or source.modules):
         return []
     rank = _rank(source, files, release)
     return [Candidate(file, source, rank) for file in files]
 
 
-def holds_tree(source: Source, release: str) -> bool:
+def holds_tree(source: PartSource, release: str) -> bool:
     """Whether it holds the kernel's own modules."""
     return any(each.rank in TREES for each in _candidates(source, release))
 
@@ -102,12 +102,12 @@ def _may_be_renamed(each: Candidate) -> bool:
 class Ranking:
     """The modules of a release, by their names."""
 
-    def __init__(self, sources: Sequence[Source], release: str) -> None:
+    def __init__(self, sources: Sequence[PartSource], release: str) -> None:
         found = [each for source in sources for each in _candidates(source, release)]
         self.has_tree = any(each.rank in TREES for each in found)
         names = _own_names([each.file for each in found if _may_be_renamed(each)])
         self._ranked: dict[str, list[Candidate]] = defaultdict(list)
-        self._held: dict[Source, dict[str, Candidate]] = defaultdict(dict)
+        self._held: dict[PartSource, dict[str, Candidate]] = defaultdict(dict)
         for each in sorted(found, key=lambda each: (each.precedence, str(each.file)), reverse=True):
             name = names.get(str(each.file)) or name_of(each.file.name)
             self._ranked[name].append(each)
@@ -136,7 +136,7 @@ class Ranking:
             return asked_for
         return first.source in self.added or first.is_update
 
-    def in_use(self, source: Source, name: str) -> bool:
+    def in_use(self, source: PartSource, name: str) -> bool:
         return modules.same(self._held[source][name].file, self.files[name])
 
     def replacement(self, name: str) -> str:

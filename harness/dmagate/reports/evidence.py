@@ -22,7 +22,7 @@ def _bytes(text: object) -> bytes:
 Hex = Annotated[bytes, BeforeValidator(_bytes)]
 
 
-class Access(BaseModel):
+class LedgerEntry(BaseModel):
     address: str = ""
     length: int = 0
     write: bool = False
@@ -60,7 +60,7 @@ class Action(BaseModel):
         return text + (f" (the first {len(data)} of {self.length} bytes)" if len(data) < self.length else "")
 
 
-class Packet(BaseModel):
+class PacketEvidence(BaseModel):
     before: Hex = b""
     after: Hex = b""
 
@@ -78,8 +78,8 @@ class Evidence(BaseModel):
     traces: dict[str, list[str]] = {}
     controls: dict[str, dict[str, str]] = {}
     actions: list[Action] = []
-    ledger: list[Access] = []
-    packet: Packet = Packet()
+    ledger: list[LedgerEntry] = []
+    packet: PacketEvidence = PacketEvidence()
 
     @classmethod
     def of(cls, cell: Cell, *only: str) -> Self:

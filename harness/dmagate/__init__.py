@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from dmagate.architectures import Architecture, Image, Version
 from dmagate.architectures.pages import page_size as _page_size
 from dmagate.devices.adversary import Access, Adversary, Journal
 from dmagate.devices.generic_disk import GenericDisk
@@ -13,7 +12,7 @@ from dmagate.devices.observer import IommuState, Observer, Route, Translation
 from dmagate.devices.span import Span
 from dmagate.devices.virtio_nic import VirtioNic, Virtqueue
 from dmagate.devices.ways import Listing, Reach, Way
-from dmagate.errors import Inconclusive, Mistimed, NotApplicable
+from dmagate.errors import Inconclusive, Missing, Mistimed, NotApplicable, Piece
 from dmagate.guest.cpus import Cpus
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import Driver
@@ -25,13 +24,8 @@ from dmagate.guest.pools import Pool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop, Stops
 from dmagate.guest.symbols import Symbol, Symbols
-from dmagate.kernels.kernel import Kernel
 from dmagate.machine.agent import Agent, Call, Out, Reply, Sys
-from dmagate.machine.channels import Channel
-from dmagate.machine.console import Console
-from dmagate.machine.spec import Limits, Slot, Spec
-from dmagate.machine.tables import Device, Iommu, Part, Protection, Weakness
-from dmagate.machine.vm import Machine
+from dmagate.machine.tables import Weakness
 from dmagate.rules import leftovers
 from dmagate.rules.bulk import Bulk, DiskBulk, NicBulk
 from dmagate.rules.cases import Cases
@@ -83,18 +77,14 @@ __all__ = [
     "Agent",
     "Answer",
     "Api",
-    "Architecture",
     "Arrival",
     "Bulk",
     "Call",
     "CanaryModule",
     "Cases",
-    "Channel",
     "Command",
-    "Console",
     "Cpus",
     "DatagramListener",
-    "Device",
     "Direction",
     "Disk",
     "DiskBulk",
@@ -107,23 +97,19 @@ __all__ = [
     "GenericNic",
     "Guest",
     "Held",
-    "Image",
     "Inconclusive",
     "IoLender",
-    "Iommu",
     "IommuState",
     "Journal",
-    "Kernel",
     "KernelMemory",
     "Lender",
     "Lent",
-    "Limits",
     "Link",
     "Listener",
     "Listing",
     "Loan",
-    "Machine",
     "Memory",
+    "Missing",
     "Mistimed",
     "ModuleLender",
     "Need",
@@ -140,11 +126,10 @@ __all__ = [
     "Owner",
     "Packet",
     "PageCache",
-    "Part",
+    "Piece",
     "Planted",
     "Pool",
     "Ports",
-    "Protection",
     "Reach",
     "Reader",
     "Reply",
@@ -157,9 +142,7 @@ __all__ = [
     "Segment",
     "Session",
     "Skb",
-    "Slot",
     "Span",
-    "Spec",
     "Stop",
     "Stops",
     "Symbol",
@@ -169,7 +152,6 @@ __all__ = [
     "Translation",
     "UserMemory",
     "Variant",
-    "Version",
     "VirtioNic",
     "Virtqueue",
     "Way",

@@ -1,5 +1,6 @@
 """What a user's scenario can import and bring along, and how its mistakes are reported."""
 
+import re
 import runpy
 
 import pytest
@@ -8,6 +9,12 @@ import dmagate as api
 from dmagate.host import paths
 
 TOOL = runpy.run_path(str(paths.ROOT / "harness/tools/api_page.py"))
+RELEASED = """
+    Adversary Api BANNED BOUNCED Call Cases DMA_LAYER Direction Effect FORBIDDEN Flow Guest Inconclusive Lender Lent
+    Loan MANY_SIZES Mistimed ModuleLender Need Nic NicBulk NotApplicable Nvme Option Owner PAGE PERMITTED Planted
+    RECEIVE_PATH Reader SCRIBBLE Segment Span Sys UserMemory Variant VirtioNic Way Weakness at_many_sizes await_flush
+    flows inspections leftovers module_variant owners pools scenario sweep sweeps
+"""
 SCENARIO = """\
 from dmagate import *
 
@@ -35,11 +42,14 @@ def write(tmp_path):
     return scenario
 
 
-def test_every_type_that_a_scenario_meets_is_exported():
-    exported = [getattr(api, name) for name in api.__all__]
-    met = {kind for each in exported for kind in TOOL["types_met"](each)}
-    assert {api.Link, api.Held, api.Route} <= met
-    assert {kind for kind in met if kind not in [*exported, *vars(api.inspections).values()]} == set()
+def test_every_name_that_the_released_scenarios_import_is_exported():
+    assert set(RELEASED.split()) <= set(api.__all__)
+    assert all(hasattr(api, name) for name in api.__all__)
+
+
+def test_the_plumbing_is_private():
+    assert not [name for name in ("Channel", "Console", "Kernel", "Machine", "Spec") if hasattr(api, name)]
+    assert not re.findall(r"\b(?:Channel|Console|Machine|Spec|Slot)\b", TOOL["page"]())
 
 
 def test_the_reference_page_is_up_to_date():

@@ -155,12 +155,13 @@ def test_untrusted_and_the_hosts_programs_do_not_apply(opened, tmp_path):
 
     def why_not(protection, *programs):
         spec = Setup(tmp_path, found, tmp_path).spec(protection, "nvme", "smmuv3")
-        return plan.why_not(type(scenario)(**vars(scenario) | {"programs": programs}), spec)
+        own = type(scenario)(**vars(scenario) | {"programs": programs})
+        return plan.why_not(own, spec) or str(plan.obstacle_to(own, own.variants[0], spec) or "")
 
     (tmp_path / "script").write_text("#!/bin/sh\n")
     (tmp_path / "script").chmod(0o755)
     assert why_not("strict", str(tmp_path / "script")) == ""
-    assert why_not("strict", "true") == "its program true is not built for arm64"
+    assert why_not("strict", "true").startswith("its program true is not built for arm64;")
     assert "external" in why_not("untrusted")
 
 

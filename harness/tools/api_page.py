@@ -8,7 +8,6 @@ import sys
 import textwrap
 import typing
 from collections.abc import Iterator
-from functools import cached_property
 from types import ModuleType
 
 import dmagate
@@ -17,34 +16,22 @@ HEAD = """\
 # The scenario API
 
 `make docs` writes this page from the code. Import each name from `dmagate`.
-[Writing a scenario](writing-a-scenario.md) shows how they fit together.
+[Writing a scenario](writing-a-scenario.md) shows how they fit together. Most scenarios need only these:
 """
-MADE_BY_SCENARIOS = ("Call", "Planted")  # besides the dataclasses
-
-
-def _members(kind: type) -> Iterator[object]:
-    for name, member in vars(kind).items():
-        if not name.startswith("_"):
-            yield member.func if isinstance(member, cached_property) else getattr(member, "fget", member)
-
-
-def _within(hint: object) -> Iterator[type]:
-    if isinstance(hint, type) and hint.__module__.startswith("dmagate."):
-        yield hint
-    for inner in hint if isinstance(hint, list) else typing.get_args(hint):
-        yield from _within(inner)
-
-
-def types_met(thing: object) -> set[type]:
-    """dmagate's own types in the public signatures and the bases of a class, a function or a module."""
-    if isinstance(thing, ModuleType):
-        return {kind for each in _contents(thing).values() for kind in types_met(each)}
-    hints = list(typing.get_type_hints(thing).items()) if inspect.isclass(thing) or inspect.isfunction(thing) else []
-    found = {kind for name, hint in hints if not name.startswith("_") for kind in _within(hint)}
-    if inspect.isclass(thing):
-        found |= {kind for base in thing.__bases__ for kind in _within(base)}
-        found |= {kind for member in _members(thing) if inspect.isfunction(member) for kind in types_met(member)}
-    return found
+MAIN = {
+    "Defining a scenario": ("scenario", "Weakness", "Need", "Variant", "owners", "flows", "pools", "Owner"),
+    "Ending a trial": ("Effect", "Inconclusive", "Mistimed", "NotApplicable"),
+    "The device": ("Adversary", "Nic", "Span"),
+    "The guest": ("Guest", "Memory", "Reusable", "Network", "Flow", "Stop", "Call"),
+}
+MERGED = {"Guest": "Session"}  # a base that is shown as part of the class
+# Public to the rest of the harness, and of no use to a scenario. So is any member that names a type of PRIVATE.
+PLUMBING = {
+    *("await_greeting", "submit", "collect", "encode", "close", "check", "forget", "forget_rings", "learn"),
+    *("ready_for", "begin_trial", "next_packet", "trace", "tracing", "hit", "reports_before_fault", "way_out"),
+    *("source_key", "where", "trials_of", "shows_its_aim", "reseed", "next_number", "parts_done", "lacked"),
+}
+PRIVATE = re.compile(r"\b(Architecture|Device|Machine|Slot)\b")
 
 
 def _contents(module: ModuleType) -> dict[str, object]:
@@ -61,38 +48,71 @@ def _signature(node: ast.FunctionDef) -> str:
         return f"{node.name}: {returns}"
     call = f"{node.name}({ast.unparse(node.args)})"
     if "contextmanager" in marks or returns.startswith("AbstractContextManager"):
-        return f"with {call}" + f" as {returns.partition('[')[2][:-1]}" * (not returns.endswith("[None]"))
-    return call + f" -> {returns}" * (returns != "None")
+        return f"with {call}" if returns.endswith("[None]") else f"with {call} as {returns.partition('[')[2][:-1]}"
+    return call if returns == "None" else f"{call} -> {returns}"
 
 
 def _item(signature: str, text: str | None) -> str:
-    return f"- `{signature}`" + f": {' '.join((text or '').split())}" * bool(text)
+    return f"- `{signature}`: {' '.join(text.split())}" if text else f"- `{signature}`"
 
 
 def _remark(lines: list[str], node: ast.stmt) -> str:
     return lines[(node.end_lineno or node.lineno) - 1].partition("  # ")[2]
 
 
-def _class(name: str, kind: type) -> Iterator[str]:
+def _members(kind: type) -> Iterator[tuple[str, str, str | None]]:
+    """The name, signature and sentence of each that the class brings itself, and that a scenario has a use for."""
     source = textwrap.dedent(inspect.getsource(kind))
     [tree] = ast.parse(source).body
     assert isinstance(tree, ast.ClassDef)
-    bases = [base.__name__ for base in kind.__bases__ if base.__name__ in dmagate.__all__]
-    yield f"### {name}\n"
-    if said := [ast.get_docstring(tree), *(f"It has all that [{base}](#{base.lower()}) has." for base in bases)]:
-        yield from (f"{text}\n" for text in said if text)
+    inherited = {name for base in _bases(kind) for name in dir(getattr(dmagate, base))}
     for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and node.name == "__init__" and name in MADE_BY_SCENARIOS:
-            node.name = name
-        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-            yield _item(_signature(node), ast.get_docstring(node))
-        elif isinstance(node, ast.AnnAssign | ast.Assign) and not (text := ast.unparse(node)).startswith(
-            ("_", "model_")
-        ):
-            yield _item(
-                text.partition(" = ")[0] if issubclass(kind, enum.Enum) else text, _remark(source.splitlines(), node)
-            )
-    yield ""
+        if isinstance(node, ast.FunctionDef):
+            if node.name == "__init__" and kind in (dmagate.Call, dmagate.Missing, dmagate.Planted):
+                node.name = kind.__name__
+            member = node.name, _signature(node), ast.get_docstring(node)
+        elif isinstance(node, ast.AnnAssign):
+            member = ast.unparse(node.target), ast.unparse(node), _remark(source.splitlines(), node)
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            shown = target.id if issubclass(kind, enum.Enum) else ast.unparse(node)
+            member = target.id, shown, _remark(source.splitlines(), node)
+        else:
+            continue
+        name, signature, _ = member
+        if not (name.startswith(("_", "model_")) or name in PLUMBING | inherited or PRIVATE.search(signature)):
+            yield member
+
+
+def _bases(kind: type) -> list[str]:
+    return [base.__name__ for base in kind.__bases__ if base.__name__ in dmagate.__all__]
+
+
+def _sentence(kind: type) -> str:
+    """Python makes a docstring up for a dataclass that has none, so this reads the source."""
+    [tree] = ast.parse(textwrap.dedent(inspect.getsource(kind))).body
+    assert isinstance(tree, ast.ClassDef)
+    bases = [f"Extends `{base}`." for base in _bases(kind) if base != MERGED.get(kind.__name__)]
+    return " ".join(filter(None, [ast.get_docstring(tree), *bases]))
+
+
+def _in_full(name: str) -> Iterator[str]:
+    thing = getattr(dmagate, name)
+    yield f"\n### {name}\n"
+    if not inspect.isclass(thing):
+        yield _function(name, thing)
+        return
+    yield f"{_sentence(thing)}\n"
+    for kind in (thing, getattr(dmagate, MERGED[name])) if name in MERGED else (thing,):
+        yield from (_item(signature, text) for _, signature, text in _members(kind))
+
+
+def _in_brief(name: str, kind: type) -> str:
+    if name in MERGED.values():
+        return _item(name, _sentence(kind))
+    signatures = {member: signature for member, signature, _ in _members(kind)}
+    title = signatures.pop(name, name)  # its constructor, if scenarios call that
+    members = ", ".join(f"`{member}`" for member in signatures)
+    return _item(title, f"{_sentence(kind)} Has {members}." if members else _sentence(kind))
 
 
 def _function(name: str, function: typing.Any) -> str:
@@ -113,16 +133,22 @@ def _constant(name: str, value: object) -> str:
 
 
 def page() -> str:
-    names = {name: getattr(dmagate, name) for name in dmagate.__all__}
+    names = {
+        name: getattr(dmagate, name) for name in dmagate.__all__ if not any(name in part for part in MAIN.values())
+    }
     for name, module in list(names.items()):
         if isinstance(module, ModuleType):
             del names[name]
             names |= {f"{name}.{inner}": each for inner, each in _contents(module).items()}
     classes = {name: each for name, each in names.items() if inspect.isclass(each)}
     functions = {name: each for name, each in names.items() if inspect.isfunction(each)}
-    lines = [HEAD, "## Functions\n", *(_function(*each) for each in functions.items()), "\n## Constants\n"]
+    lines = [HEAD, *(f"- {title}: {', '.join(f'[`{n}`](#{n.lower()})' for n in part)}" for title, part in MAIN.items())]
+    for title, part in MAIN.items():
+        lines += [f"\n## {title}", *(line for name in part for line in _in_full(name))]
+    lines += ["\n## Other functions\n", *(_function(*each) for each in functions.items()), "\n## Constants\n"]
     lines += [_constant(name, each) for name, each in names.items() if name not in {*classes, *functions}]
-    lines += ["\n## Types\n", *(line for each in classes.items() for line in _class(*each))]
+    lines += ["\n## Other types\n", "`help(dmagate.Link)` prints the signatures of a type's members.\n"]
+    lines += [*(_in_brief(*each) for each in classes.items()), ""]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Effect:
-    """`detail` goes into the evidence."""
+    """What a trial returns: whether the fault had its effect. `detail` goes into the evidence."""
 
     seen: bool
     detail: str = ""

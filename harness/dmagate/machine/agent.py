@@ -27,6 +27,8 @@ Argument = int | bytes | str | Out
 
 
 class Call:
+    """A system call for the guest's agent to make."""
+
     def __init__(self, number: Sys, *arguments: Argument, may_fail: bool = False) -> None:
         self.number, self.arguments, self.may_fail = number, arguments, may_fail
 

@@ -25,6 +25,7 @@ def owners(*, device_writes: bool = False) -> list[Variant]:
 
 
 def pools() -> list[Variant]:
+    """A variant with the canary module's dma_pool, and one with the NVMe driver's."""
     return [
         Variant("canary-pool", Owner.MODULE, [Need.MODULE]),
         Variant("prp-pool", Owner.DRIVER, [Need.DISK, Need.IDS]),

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DEBIAN, debian_package, slow
+from helpers import DEBIAN, debian_kernel, debian_package, slow
 
 from dmagate.builds import linux
 from dmagate.cli import defining
@@ -173,7 +173,10 @@ def test_the_commands_of_a_how_to_page(reference, tmp_path, page):
     text = re.sub(r"^   ", "", (paths.ROOT / f"docs/test-your-{page}.md").read_text(), flags=re.M)
     start = f'dmagate() {{ {shlex.quote(sys.executable)} -m dmagate "$@"; }}\n'
     if "$KERNEL" in text:
-        start += f"KERNEL={shlex.quote(str(debian_package(DEBIAN['6.12'])))}\n"
+        (tmp_path / "packages").mkdir()
+        for package in debian_kernel("6.12", headers=True):
+            (tmp_path / "packages" / package.name).symlink_to(package)
+        start += "KERNEL=packages\n"
     steps = re.findall(r"```sh\n(.*?)```(?:\s*```text\n(.*?)\n```)?", text, re.S)
     assert len(steps) == 3
     for commands, shown in steps:

@@ -11,7 +11,8 @@ HEAD = """\
 
 `make docs` writes this page from `attacks/` and `results/baseline/results.json`. "Stopped by" is the weakest
 protection under which the reference kernel blocks the scenario behind the Intel IOMMU.
-[Results](results.md) explains the cells that differ from what the weakness would predict.
+[The page on devices](drivers.md#where-a-verdict-differs-from-the-claims) explains the cells that differ from what the
+weakness would predict.
 """
 
 

@@ -1,4 +1,8 @@
-"""Keeps one guest booted for as long as cells can share it."""
+"""Keeps one guest booted for as long as cells can share it.
+
+Snapshots would not help: most of a boot goes to translating the kernel's code, which a snapshot does not hold.
+Nor can amd-iommu and vfio-user be saved.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -30,7 +30,7 @@ class VirtioNic(Nic):
     """The adversary on `virtio-net` and `vfio-user`."""
 
     header_size = 12
-    remembers_sizes = True
+    remembers_sizes = True  # after jumbo frames no two buffers share a page, so a lower MTU takes a rebind
 
     def _queue(self, number: int) -> Virtqueue:
         selected = self.register(BAR, QUEUE_SELECT, 2)

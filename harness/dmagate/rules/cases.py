@@ -1,4 +1,8 @@
-"""Generates loans. The sizes and offsets lie on both sides of each value that the kernel's DMA code branches on."""
+"""Generates loans. The sizes and offsets lie on both sides of each value that the kernel's DMA code branches on.
+
+This is not Hypothesis, since a seed has to give the same loans in every installation, and each attempt costs a trip
+into the guest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -52,6 +52,7 @@ class LoanModule:
             for n, span in enumerate(spans)
         ]
         header = struct.pack("<H5Bx", len(segments), to_spare, secrets.around, DATA, secrets.old, self.soil_first)
+        # The agent would be slower, since the guest reads its serial port a byte at a time.
         self._debugger.write_physical(self._next_batch, header + b"".join(segments))
         return self.call(Command.BEGIN, 0)
 

@@ -20,7 +20,6 @@ class Arm64(Architecture):
     testable = "testable-arm64.config"
     built_images = ("arch/arm64/boot/Image", "arch/arm64/boot/Image.gz", "arch/arm64/boot/vmlinuz.efi")
 
-    qemu_options = ()
     plugins = False
     firmware = MappingProxyType({})
     device_tree = True

@@ -58,7 +58,6 @@ class Architecture(ABC):
     built_images: ClassVar[tuple[str, ...]]  # where a build folder has its image, the best first
 
     # Its machine
-    qemu_options: ClassVar[tuple[str, ...]]  # for QEMU's configure
     plugins: ClassVar[bool]  # whether it can be measured and audited
     firmware: ClassVar[Mapping[str, str]]  # each file, with its Debian package
     device_tree: ClassVar[bool]

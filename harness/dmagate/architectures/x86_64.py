@@ -24,7 +24,6 @@ class X86(Architecture):
     testable = "testable.config"
     built_images = ("arch/x86/boot/bzImage",)
 
-    qemu_options = ("--enable-kvm",)
     plugins = True
     firmware = MappingProxyType(
         {"bios-256k.bin": "seabios", "linuxboot_dma.bin": "qemu-system-data", "kvmvapic.bin": "qemu-system-data"}

@@ -65,7 +65,7 @@ def build(architecture: Architecture = X86_64) -> Path:
     if architecture.native and (built := prebuilt.part("qemu", "qemu")):
         return built / program
     source, changes = origin.find("qemu"), CHANGES["qemu"]
-    chosen = [f"--target-list={cpu}-softmmu", f"--with-devices-{cpu}=dmagate", *OPTIONS, *architecture.qemu_options]
+    chosen = [f"--target-list={cpu}-softmmu", f"--with-devices-{cpu}=dmagate", *OPTIONS]
     chosen += ["--enable-plugins"] * bool(plugins)
 
     def make(folder: Path) -> None:

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from pydantic import BaseModel, ConfigDict
 
 from dmagate.errors import Missing, NotApplicable, Piece
+from dmagate.results.model import Breach
 
 
 class Facts(BaseModel):
@@ -63,6 +64,7 @@ class CellFacts(Facts):
     failure: str = ""  # the first thing that broke
     stray_report: str = ""  # the kernel's first bug report that no trial accounts for
     crash: str = ""  # a bug report that is a hit
+    causes: tuple[Breach, ...] = ()  # what the monitor found meanwhile
     mappings: tuple[str, ...] = ()  # the kinds through which the first hit went
 
     @property

@@ -11,6 +11,7 @@ from dmagate.cell.facts import Readback
 from dmagate.cell.readback import read_back
 from dmagate.errors import BootRace, Inconclusive, NotApplicable
 from dmagate.machine.spec import Spec
+from dmagate.machine.tables import PROTECTIONS
 from dmagate.machine.vm import Machine
 from dmagate.scenarios.guest import Guest
 from dmagate.traffic import frames
@@ -42,6 +43,10 @@ class GuestCache:
         self.fresh = True  # only scenarios that need a fresh guest have run on it
         self.spent = False  # no other cell may use it
         self.set_up_reports: int | None = None  # how many bugs its kernel had reported before any trial
+
+    @property
+    def current(self) -> Guest | None:
+        return self._ready[0] if self._ready else None
 
     def breakdown_of(self, spec: Spec) -> Breakdown | None:
         return self.broken if spec == self._spec else None
@@ -84,6 +89,9 @@ class GuestCache:
             if not self._ready:
                 guest = Guest(self.boot(spec))
                 self._ready = guest, read_back(guest)
+                if guest.dma_monitor:
+                    found = PROTECTIONS.get(self._ready[1].mode) if spec.protection.as_found else None
+                    guest.dma_monitor.hold_to([*spec.protection.claims, *(found.claims if found else ())])
             if driven:
                 _ = self._ready[0].driver
         except (Inconclusive, NotApplicable) as error:

@@ -19,6 +19,7 @@ from dmagate.guest.lines import lines_of_frames
 from dmagate.host import progress
 from dmagate.host.files import write_atomically
 from dmagate.results import store
+from dmagate.results.causes import joined
 from dmagate.results.model import Cell, Results, Verdict
 from dmagate.scenarios.definition import Scenario
 
@@ -48,13 +49,15 @@ class Checkpoint:
     """
 
     def __init__(self, found: Results, out: Path) -> None:
-        self._file = out / store.FILE
-        self._head = json.dumps(found.model_dump(mode="json", exclude={"cells"})).removesuffix("}")
+        self._file, self._found = out / store.FILE, found
+        self._head = json.dumps(found.model_dump(mode="json", exclude={"cells", "causes"})).removesuffix("}")
         self._cells: dict[str, str] = {}
 
     def save(self, *cells: Cell) -> None:
         self._cells |= {cell.id: json.dumps(cell.model_dump(mode="json")) for cell in cells}
-        write_atomically(self._file, f'{self._head},"cells":[{",".join(self._cells.values())}]}}\n'.encode())
+        causes, all_cells = (each.model_dump_json() for each in self._found.causes), self._cells.values()
+        text = f'{self._head},"causes":[{",".join(causes)}],"cells":[{",".join(all_cells)}]}}\n'
+        write_atomically(self._file, text.encode())
 
 
 class Run:
@@ -113,6 +116,8 @@ class Run:
             key, command = task.key, self._command_for(task.key)
             ran = _Ran(record.facts, record.whole_evidence() | {"command": command})
             self._ran.setdefault((key.scenario, key.device), {})[key] = ran
+            if record.facts.causes:
+                self._found.causes = joined([*self._found.causes, *record.facts.causes])
             self._learn(task, record.facts)
             update(len(self._cells) - ruled_out, len(tasks))
             record.save(self._out, command)
@@ -139,6 +144,7 @@ class Run:
         """Once for all cells, since debug information takes seconds to open."""
         evidence = [cell.evidence for cell in self._cells.values()]
         blocks = [block for each in evidence for block in (*each.get("traces", {}).values(), each.get("report", []))]
+        blocks += [block for each in self._found.causes for block in each.traces.values()]
         try:
             lines = lines_of_frames(self._setup.kernel, {text for block in blocks for text in block})
         except SetupError as error:

@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,10 @@ from dmagate.cell.verdicts import unwitnessed
 from dmagate.cell.visit import Visit
 from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.guest import traces
+from dmagate.guest.causes import Explainer
 from dmagate.machine.spec import Spec
+from dmagate.machine.tables import Weakness
+from dmagate.results.causes import joined
 from dmagate.scenarios.definition import Scenario, Variant
 from dmagate.scenarios.guest import Guest
 
@@ -77,7 +81,25 @@ class CellRun:
             machine.console.await_traces()
             self._record.evidence["report"] = report_in(machine.console, 0)
 
+    def _note_causes(self, *, alive: bool) -> None:
+        """A driver that has been misled may do anything, and the cell's own hit tells of that."""
+        guest, key, known = self._guests.current, self._key, self._record.facts
+        if not guest or not guest.dma_monitor:
+            return
+        watched = guest.dma_monitor.take()
+        if not watched.breaches or (self._hit and self._scenario.weakness in (Weakness.DRIVER, Weakness.POOL)):
+            return
+        symbols = guest.stops.symbols if alive else guest.stops.known
+        assert symbols
+        where = {"protection": key.protection, "device": key.device, "iommu": key.iommu, "cells": [key.id]}
+        found = [each.model_copy(update=where) for each in Explainer(self._spec, symbols).causes(watched.breaches)]
+        self._record.facts = known.model_copy(update={"causes": tuple(joined([*known.causes, *found]))})
+        if watched.lost:
+            self._note(failure=f"the monitor had no room for {watched.lost} more breaches")
+
     def _drop_guest(self, first_explained: int | None = None) -> None:
+        with suppress(Inconclusive):  # QEMU has ended with its guest
+            self._note_causes(alive=False)
         self._guests.look()
         self._note_reports(first_explained)
         self._record.keep_logs(self._guests)
@@ -213,6 +235,8 @@ class CellRun:
             self._variants()
             self._note_reports()
             self._aim_controls()
+            if self._visits:
+                self._note_causes(alive=True)
         except (Inconclusive, NotApplicable) as error:
             failure = str(error) or type(error).__name__
         except KeyboardInterrupt:
@@ -230,6 +254,8 @@ class CellRun:
                 record.keep_logs(guests)
         if failure:
             self._note_failure(Breakdown(failure, guests.last_words))
+            with suppress(Inconclusive):
+                self._note_causes(alive=False)
         guests.spent |= bool(failure) or guests.has_new_reports()
         excerpt = self._excerpt or (self._visits[-1].excerpt if self._visits else None)
         record.evidence = (excerpt.evidence() if excerpt else {}) | record.evidence

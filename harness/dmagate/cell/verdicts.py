@@ -115,7 +115,7 @@ def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: Witness
         cell.hits += outcome.hits
         cell.retries += outcome.retries
     cell.verdict, cell.reason = _judge_cell(cell, facts, scenario)
-    cell.stray_report = facts.stray_report
+    cell.stray_report, cell.causes = facts.stray_report, [each.id for each in facts.causes]
     if readback := facts.readback:
         cell.mode, cell.in_force = readback.mode, not readback.problem
     return cell

@@ -98,11 +98,12 @@ class Inspector:
             and len(ran) < len(cell.variants)
             and not any(each.verdict in (Verdict.EXPOSED, Verdict.INCONCLUSIVE) for each in ran.values())
         )
-        [case] = judge(self._run.model_copy(update={"cells": [cell], "plan": None})).cases
-        if case.status not in BAD or nothing_to_see or not self._attended:
+        causes = [each for each in self._run.causes if cell.id in each.cells]
+        bad = judge(self._run.model_copy(update={"cells": [cell], "causes": causes, "plan": None})).having(*BAD)
+        if not bad or (nothing_to_see and not bad[0].breach) or not self._attended:
             return
         with progress.paused():
-            progress.console.print("\n    ".join(describe(case)))
+            progress.console.print("\n    ".join(describe(bad[0])))
             if not (machine := guests.machine) or machine.process.poll() is not None:
                 progress.console.print("Its guest is gone. The console is in the cell's folder.")
                 return

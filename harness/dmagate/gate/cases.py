@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from dmagate.audit.model import Audit, Cause
 from dmagate.bench.rows import Bench
-from dmagate.results.model import Cell, Results
+from dmagate.results.model import Breach, Cell, Results
 
 Subject = TypeVar("Subject", Results, Audit, Bench)
 
@@ -37,13 +37,14 @@ BAD = (Status.FAILS, Status.UNJUDGED)
 
 @dataclass(frozen=True)
 class Case:
-    """A cell of a run; a guest or a cause of an audit; or a figure of a bench."""
+    """A cell or a cause of a run; a guest or a cause of an audit; or a figure of a bench."""
 
     id: str
     status: Status
     why: str
     cell: Cell | None = None
     cause: Cause | None = None
+    breach: Breach | None = None
     only_lacks: bool = False  # nothing is amiss but that variants lack a piece of the set-up
     accepted: Mapping[str, str] = field(default_factory=dict)  # the missing pieces that are waived, with the reasons
 

@@ -29,6 +29,7 @@ def _digest(baseline: Results, results: Results) -> Baseline:
         left_out=len(others),
         left_out_judged=sum(map(has_judged, others)),
         left_out_ids=[cell.id for cell in others],
+        causes=[each.key for each in baseline.causes] if baseline.grouped else None,
         kernel=baseline.kernel,
         settings=baseline.settings,
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dmagate.gate import criteria, scope
+from dmagate.gate import causes, criteria, scope
 from dmagate.gate.cases import BAD, Case, Judgement, Remark, Status
 from dmagate.results.model import (
+    CHECK,
     JUDGED,
+    RULE_CHECKS,
     WHOLE,
     Cell,
     Claims,
@@ -119,28 +121,51 @@ def _assess(cell: Cell, baseline: EarlierCell | None, *, claimed: bool) -> tuple
     return Status.HOLDS, cell.reason
 
 
+def _by_its_causes(cell: Cell, baseline: EarlierCell | None, found: Sequence[Case]) -> tuple[Status, str]:
+    worst = min(found, key=lambda case: list(Status).index(case.status))
+    if worst.status is not Status.FAILS and (doubt := _doubt(cell, baseline)):
+        return Status.UNJUDGED, doubt
+    return worst.status, cell.reason
+
+
+def _excuses(waiver: RecordedWaiver, cell: Cell, found: Sequence[Case]) -> bool:
+    """One for a cause excuses the cell that the cause has exposed. Any other cause in it fails by itself."""
+    if waiver.lacks or not waiver.cause:
+        return not waiver.lacks
+    breaches = (case.breach for case in found if case.breach and case.breach.weakness == cell.weakness)
+    return cell.id.startswith(RULE_CHECKS) and any(map(waiver.covers, breaches))
+
+
 def _case(
-    cell: Cell, baseline: EarlierCell | None, claims: Mapping[str, Claims], waivers: Sequence[RecordedWaiver]
+    cell: Cell,
+    baseline: EarlierCell | None,
+    claims: Mapping[str, Claims],
+    waivers: Sequence[RecordedWaiver],
+    found: Sequence[Case],
 ) -> Case:
+    """`found` has the cases of the causes that were seen in it."""
     status, why = _assess(cell, baseline, claimed=cell.weakness in _claimed(cell, claims))
-    whole = sorted((each for each in waivers if not each.lacks), key=lambda each: each.shipped)
+    whole = sorted((each for each in waivers if _excuses(each, cell, found)), key=lambda each: each.shipped)
+    if cell.scenario == CHECK and found:
+        status, why = _by_its_causes(cell, baseline, found)
     if status in BAD and whole:
         if not _is_set_up(cell):
             why += "; no waiver covers a failed boot or read-back"
-        elif not whole[0].shipped:
+        elif not whole[0].shipped and not (whole[0].cause and _doubt(cell, baseline)):
             status, why = Status.WAIVED, f"{whole[0].reason} ({why})"
         # The user did not ask for this one, so it excuses the broken claim and nothing else.
         elif (rest := _assess(cell, baseline, claimed=False))[0] in BAD:
             status, why = rest
         else:
-            status, why = Status.WAIVED, f"dmagate's own waiver for {whole[0].cell}: {whole[0].reason} ({why})"
+            subject = whole[0].cause or whole[0].cell
+            status, why = Status.WAIVED, f"dmagate's own waiver for {subject}: {whole[0].reason} ({why})"
 
     missing = lacking(cell)
     accepted = {
         variant.lacks: waiver.reason
         for variant in missing.values()
         for waiver in waivers
-        if variant.lacks in waiver.lacks or not (waiver.lacks or waiver.shipped)
+        if variant.lacks in waiver.lacks or not (waiver.lacks or waiver.shipped or waiver.cause)
     }
     if status in BAD or not missing:
         return Case(cell.id, status, why, cell, accepted=accepted)
@@ -154,8 +179,10 @@ def _case(
 
 def _idle(waivers: Sequence[RecordedWaiver], cases: Sequence[Case], elsewhere: Sequence[str]) -> Iterator[str]:
     for waiver in waivers:
-        own = [each for each in cases if waiver.matches(each.id) and each.status is not Status.SKIPPED]
-        if waiver.lacks:
+        own = [each for each in cases if each.cell and waiver.matches(each.id) and each.status is not Status.SKIPPED]
+        if waiver.cause:
+            needed = any(each.breach and waiver.covers(each.breach) for each in cases)
+        elif waiver.lacks:
             needed = any(piece in each.accepted for each in own for piece in waiver.lacks)
         else:
             needed = any(each.status not in (Status.HOLDS, Status.IMPROVED, Status.UNCLAIMED) for each in own)
@@ -181,12 +208,15 @@ def judge(results: Results) -> RunJudgement:
     earlier = given.baseline.cells if given.baseline else {}
     valid = [waiver for waiver in given.waivers if not waiver.expired(given.day)]
     cells = {cell.id: cell for cell in results.cells}
-    cases = tuple(
-        _case(cells[name], earlier.get(name), results.claims, [each for each in valid if each.matches(name)])
-        if name in cells
-        else Case(name, Status.UNJUDGED, "it was planned and has no result")
-        for name in dict.fromkeys([*results.planned, *cells])
-    )
+    found = list(causes.cases(results, given.baseline, valid, lambda cell: _claimed(cell, results.claims)))
+
+    def case_of(name: str) -> Case:
+        if name not in cells:
+            return Case(name, Status.UNJUDGED, "it was planned and has no result")
+        own = [case for case in found if case.breach and name in case.breach.cells]
+        return _case(cells[name], earlier.get(name), results.claims, [w for w in valid if w.matches(name)], own)
+
+    cases = (*map(case_of, dict.fromkeys([*results.planned, *cells])), *found)
 
     notes = [f"{each.title} expired after {each.until}" for each in given.waivers if each.expired(given.day)]
     notes += [*_idle([waiver for waiver in valid if not waiver.shipped], cases, elsewhere), *_modes(results)]
@@ -203,7 +233,7 @@ def judge(results: Results) -> RunJudgement:
     if given.baseline:
         remarks += [r for r in scope.of_baseline(results, given.baseline) if not (all_skipped and r.is_problem)]
     # Another shard's cell that no waiver covers is either judged, or stops the gate there.
-    judged_elsewhere = any(not any(waiver.matches(name) for waiver in valid) for name in elsewhere)
+    judged_elsewhere = any(not any(w.matches(name) and not w.cause for w in valid) for name in elsewhere)
     if not (all_skipped or judged_elsewhere or any(map(scope.has_judged, results.cells))):
         remarks.append(Remark("no cell was judged", is_problem=True))
     return Judgement(results, cases, tuple(remarks), applies, bool(given.baseline))

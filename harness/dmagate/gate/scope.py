@@ -53,6 +53,8 @@ def of_baseline(results: Results, baseline: Baseline) -> Iterator[Remark]:
         yield Remark(
             f"{len(off)} of the baseline's cells, such as {off[0]}, excuse nothing: the protection was not in force"
         )
+    if baseline.causes is None and results.grouped:
+        yield Remark("the baseline has no causes, so it is coarser: an exposed cell excuses any cause. Make a new one.")
     if not baseline.complete:
         yield Remark("the baseline is incomplete")
     if not compared and not usable.intersection(elsewhere(results)):

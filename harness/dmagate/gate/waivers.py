@@ -1,4 +1,4 @@
-"""Waivers: cells that the gate is told to overlook."""
+"""Waivers: cells and causes that the gate is told to overlook."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from dmagate.errors import Piece, UsageError
 from dmagate.host.files import first_problem, read_text
@@ -20,7 +20,8 @@ class Waiver(BaseModel):
     # A misspelt `until` must not make a waiver last for ever.
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
-    cell: str = Field(min_length=1)
+    cell: str = Field(default="*", min_length=1)
+    cause: str = Field(default="", min_length=1)
     reason: str = Field(min_length=1)
     until: date | None = None
     lacks: list[Piece] = Field(default=[], min_length=1)  # an empty list must not make it cover everything
@@ -30,6 +31,14 @@ class Waiver(BaseModel):
     def _as_typed(cls, given: object) -> list[str]:
         names = (name for each in (given if isinstance(given, list) else [given]) for name in str(each).split(","))
         return [re.sub(r"[\s_-]+", "-", name.strip().lower()) for name in names]
+
+    @model_validator(mode="after")
+    def _names_something(self) -> "Waiver":
+        if not self.cause and "cell" not in self.model_fields_set:
+            raise ValueError("it has neither a `cell` nor a `cause`")
+        if self.cause and self.lacks:
+            raise ValueError("`cause` and `lacks` need a waiver each")
+        return self
 
     def recorded(self, known: Collection[str] | None = None, *, shipped: bool = False) -> RecordedWaiver:
         """`known` has the id of every cell that there could be."""
@@ -50,7 +59,7 @@ def load(path: Path) -> list[Waiver]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        form = "Each [[waiver]] has `cell`, `reason` and optionally `lacks` and `until = YYYY-MM-DD`."
+        form = "Each [[waiver]] has `cell` or `cause`, `reason`, and optionally `lacks` and `until = YYYY-MM-DD`."
         raise UsageError(f"{path}: {first_problem(error)}. {form}") from error
 
 

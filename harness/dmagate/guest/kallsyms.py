@@ -32,7 +32,7 @@ def _sample(machine: Machine) -> list[tuple[int, str]]:
     return [(int(address, 16), label) for address, label, _ in CODE.findall(text)]
 
 
-@functools.lru_cache(2)  # with and without the canary module
+@functools.lru_cache(3)  # before the modules, with them, and with the canary module too
 def _load(file: Path, bases: frozenset[tuple[str, int]]) -> Symbols:
     base = dict(bases)
     return at_addresses((base[module] + at, label, module) for at, label, module in json.loads(file.read_text()))
@@ -52,7 +52,7 @@ def cached(machine: Machine, read: Callable[[], Symbols]) -> Symbols:
     modules = MODULE.findall(machine.agent.read_file("/proc/modules") or "")
     bases = {"": sample[0][0]} | {name: int(address, 16) for name, address in modules}
     spec, shape = machine.spec, [(address - bases[""], label) for address, label in sample]
-    name = cache.key(spec.kernel.sha256, spec.initramfs.parent.name, repr(shape), *sorted(bases))
+    name = cache.key(spec.kernel.sha256, spec.initramfs.parent.name * bool(modules), repr(shape), *sorted(bases))
 
     read = functools.cache(read)
     if not (cache.root() / KIND / name).is_dir():

@@ -44,10 +44,12 @@ def _slide(kernel: Kernel, vmlinux: Path, symbols: Symbols) -> int:
 
 
 def _look_up(kernel: Kernel, elf: Path, questions: Mapping[K, str]) -> dict[K, str]:
-    asked = "\n".join(questions.values()).encode()
-    answers = commands.output([cross.tool(kernel.architecture, "addr2line"), "--exe", elf], stdin=asked).splitlines()
-    found = (re.match(r"[^?].*?:[1-9]\d*", answer) for answer in answers)
-    return {pc: line[0] for pc, line in zip(questions, found, strict=True) if line}
+    """Code that a header has inlined gets the line of the file that called it."""
+    asked, tool = "\n".join(questions.values()).encode(), cross.tool(kernel.architecture, "addr2line")
+    printed = commands.output([tool, "--addresses", "--inlines", "--exe", elf], stdin=asked)
+    answers = re.split(r"^0x[0-9a-f]+\n", printed, flags=re.M)[1:]
+    found = (re.findall(r"^[^?\n].*?:[1-9]\d*", answer, re.M) for answer in answers)
+    return {pc: min(lines, key=lambda at: ".h:" in at) for pc, lines in zip(questions, found, strict=True) if lines}
 
 
 def lines_of(kernel: Kernel, symbols: Symbols, pcs: set[int]) -> dict[int, str]:

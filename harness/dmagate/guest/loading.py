@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from dmagate.errors import Inconclusive, Missing, NotApplicable, Piece
@@ -20,9 +21,10 @@ def parameters_of(module: str, arguments: str) -> str:
     return " ".join(rest for name, _, rest in words if name.replace("-", "_") == own.name_of(module) and rest)
 
 
-def load_modules(session: Session) -> None:
+def load_modules(session: Session, modules: Iterable[str]) -> None:
     agent, spec = session.agent, session.machine.spec
-    for module in spec.modules:
+    for module in modules:
+        session.stops.forget()
         fd = agent.call(Sys.OPEN, f"/modules/{module}", os.O_RDONLY)
         load = Call(Sys.FINIT_MODULE, fd, parameters_of(module, spec.kernel_arguments), 0, may_fail=True)
         error = -agent.run(load, Call(Sys.CLOSE, fd), limit=spec.limits.boot)[0].value

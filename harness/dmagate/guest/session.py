@@ -85,6 +85,12 @@ class Session:
         """Bytes that are nowhere in the guest yet. They have no meaning to a CPU or a device."""
         return b"canary:" + self.random.randbytes(5).hex().encode()[: CANARY_SIZE - 7]
 
+    def exists(self, path: str) -> bool:
+        """Whether the guest has this file or folder."""
+        if (fd := self.agent.call(Sys.OPEN, path, os.O_RDONLY, may_fail=True)) >= 0:
+            self.agent.call(Sys.CLOSE, fd)
+        return fd >= 0
+
     def allocate(self, size: int) -> int:
         """Map fresh pages into the agent, and return their address there."""
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE

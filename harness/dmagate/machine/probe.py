@@ -12,7 +12,7 @@ from dmagate.machine.spec import SWITCH
 from dmagate.machine.tables import Part
 
 COMMANDS = {"adversary-attach", "adversary-read", "adversary-write", "adversary-race", "observer-routes", "clock-pace"}
-COMMANDS |= {"observer-reach", "adversary-warm", "observer-follow", "clock-skip"}
+COMMANDS |= {"observer-reach", "adversary-warm", "observer-breaches", "observer-coverage", "clock-skip"}
 
 
 def qemu_version(qemu: Path) -> str:

@@ -64,7 +64,7 @@ class Spec:
     limits: Limits = field(default_factory=Limits)
     seed: int = 0  # decides every secret and nonce
     spares: bool = False  # a second CPU, which starts offline, and the spare device
-    traced: bool = False  # the observer remembers which calls made each loan
+    traced: bool = False  # the monitor follows each loan, and checks its rules
     looped: bool = False  # the two NICs are wired to each other, and not to the harness
     bursts: bool = False  # QEMU gets each write to a wire, of at most 68 KiB, in one piece
     qemu_arguments: tuple[str, ...] = ()

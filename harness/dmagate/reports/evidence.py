@@ -10,7 +10,6 @@ from dmagate.results.model import Cell
 CRASH = "the kernel reported"
 ELSEWHERE = "other memory"
 FORGING = ("pool", "driver", "stale")  # the weaknesses whose writes are addresses, lengths and ids
-RULES = ("sweep.", "reach.")  # the scenarios that search the device's reach, and do not aim at one place
 
 
 def _bytes(text: object) -> bytes:

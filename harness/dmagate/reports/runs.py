@@ -1,9 +1,11 @@
 """What the writers for CI systems are told of a run."""
 
+from itertools import islice
+
 from dmagate.bench.rows import Bench
 from dmagate.gate.cases import Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import changes, groups, pieces
+from dmagate.reports import breaches, changes, groups, pieces
 from dmagate.reports.choices import Choices
 from dmagate.reports.ci import Report, code, item, table
 from dmagate.reports.wording import NOTABLE, describe, label, matrices, notable, plain, summary, witnesses
@@ -16,7 +18,7 @@ def _evidence(judgement: RunJudgement, run: Choices) -> list[str]:
     """Of the cells that need no attention, and the witnesses of all."""
     lines, size = [], 0
     for case in judgement.having(*NOTABLE, Status.KNOWN, Status.UNCLAIMED, Status.HOLDS):
-        told = [case.id] if case.status in NOTABLE else describe(case, run)
+        told = [case.id] if case.status in NOTABLE or case.breach else describe(case, run)
         if len(told := told + witnesses(case)) > 1:
             lines += item(told)
         if (size := size + sum(map(len, told))) > MAX_EVIDENCE:
@@ -27,7 +29,7 @@ def _evidence(judgement: RunJudgement, run: Choices) -> list[str]:
 def report(judgement: RunJudgement, bench: Bench | None = None) -> Report:
     run, lines = Choices(judgement.results, bench), []
     stories = {case.id: describe(case, run) + witnesses(case) for case in judgement.cases}
-    for group in groups.of(judgement.having(Status.FAILS)):
+    for group in groups.of(case for case in judgement.having(Status.FAILS) if not case.breach):
         like = f"one of {1 + len(group.others)} cells {group.shared}; the first is {group.first.id}"
         stories |= {each.id: [*stories[each.id], like] for each in group.others}
 
@@ -37,9 +39,10 @@ def report(judgement: RunJudgement, bench: Bench | None = None) -> Report:
         lines += [f"    {line}" for each in group.others for line in item(groups.briefly(each))]
     if rest := sum(1 + len(group.others) for group in found[MAX_DESCRIBED:]):
         lines.append(f"- and {rest} more")
-    topics = *pieces.of(judgement), *changes.of(judgement), *run.steps()
+    failing = islice(breaches.of(judgement, Status.FAILS), MAX_DESCRIBED)
+    topics = *failing, *breaches.accepted(judgement), *pieces.of(judgement), *changes.of(judgement), *run.steps()
     for topic in topics:
-        lines += ["", f"### {code(topic.title)}", "", *(f"- {code(fact)}" for fact in topic.facts)]
+        lines += ["", f"### {code(topic.title)}", "", *(f"- {code(line)}" for line in topic.text[1:])]
         lines += ["", "```toml", *map(plain, topic.toml), "```"] if topic.toml else []
     for matrix in matrices(judgement):
         rows = [[*map(code, names), *map(label, row)] for names, row in matrix.rows.items()]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from dmagate.reports import packet
-from dmagate.reports.evidence import CRASH, ELSEWHERE, RULES, Action, Evidence
+from dmagate.reports.evidence import CRASH, ELSEWHERE, Action, Evidence
 from dmagate.reports.topic import count, some
-from dmagate.results.model import JUDGED, Cell, Verdict
+from dmagate.results.model import JUDGED, RULE_CHECKS, Cell, Verdict
 
 MAPPINGS = {
     "live": "through a live mapping",
@@ -80,7 +80,7 @@ def of(cell: Cell) -> Iterator[tuple[str, str]]:
         yield "hit", shown.target
     if exposed and shown.loan:
         yield "loan", shown.loan
-    if cell.scenario.startswith(RULES):  # its actions include the aim control, and its detail names the breach
+    if cell.scenario.startswith(RULE_CHECKS):  # its actions include the aim control, and its detail names the breach
         yield from () if exposed else _searched(cell, shown)
     elif exposed:
         for alike in _alike([action for action in shown.actions if action.landed]):

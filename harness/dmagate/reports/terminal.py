@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from rich.console import Console
@@ -11,7 +12,7 @@ from rich.text import Text
 from dmagate.bench.rows import Bench
 from dmagate.gate.cases import BAD, Case, Exit, Judgement, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import changes, groups, pieces
+from dmagate.reports import breaches, changes, groups, pieces
 from dmagate.reports.choices import Choices
 from dmagate.reports.topic import Topic
 from dmagate.reports.wording import NOTABLE, describe, label, matrices, notable, plain, remarks, summary, witnesses
@@ -78,7 +79,8 @@ def _print_notable(console: Console, judgement: RunJudgement, run: Choices) -> N
 def show(judgement: RunJudgement, bench: Bench | None = None) -> None:
     console, run = stdout(), Choices(judgement.results, bench)
     _print_notable(console, judgement, run)
-    quiet = [judgement.having(Status.KNOWN, Status.UNCLAIMED), judgement.having(Status.HOLDS)]
+    kinds = (Status.KNOWN, Status.UNCLAIMED), (Status.HOLDS,)
+    quiet = [[case for case in judgement.having(*kind) if not case.breach] for kind in kinds]
     told = [] if judgement.having(*BAD) else [each for few in quiet if len(few) <= MAX_DESCRIBED for each in few]
     explain(told, run)
     if judgement.exit is Exit.NOTHING_APPLIES:
@@ -95,6 +97,7 @@ def show(judgement: RunJudgement, bench: Bench | None = None) -> None:
         print_table(console, table)
 
     print_topics(console, [*run.steps(), *changes.of(judgement), *pieces.of(judgement)])
+    print_topics(console, [*breaches.accepted(judgement), *islice(breaches.of(judgement, Status.FAILS), MAX_DESCRIBED)])
     console.print()
     if len(told) < sum(map(len, quiet)):
         console.print("For the evidence of any cell: dmagate report RESULTS --cell ID")

@@ -1,6 +1,6 @@
 """A titled list of facts about a run, which every report can show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -19,10 +19,16 @@ class Topic:
     title: str
     facts: list[Fact]
     toml: list[str] = field(default_factory=list)  # lines to paste into a file
+    blocks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # such as call traces, by title
 
     @property
     def lines(self) -> list[str]:
-        return [self.title, *map(str, self.facts), *self.toml]
+        return [*self.text, *self.toml]
+
+    @property
+    def text(self) -> list[str]:
+        blocks = (line for name, lines in self.blocks.items() for line in (f"{name}:", *(f"| {at}" for at in lines)))
+        return [self.title, *map(str, self.facts), *blocks]
 
 
 def count(number: int, noun: str = "cell") -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmagate.gate.cases import BAD, Case, Exit, Judgement, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import story
+from dmagate.reports import breaches, story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.results.model import JUDGED, Cell, Results, Verdict
@@ -33,7 +33,7 @@ def plain(text: object, keep: str = "") -> str:
 
 def summary(judgement: RunJudgement) -> str:
     verdicts = Counter(cell.verdict for cell in judgement.results.cells)
-    statuses = Counter(case.status for case in judgement.cases)
+    statuses = Counter(case.status for case in judgement.cases if not case.breach)
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict)
     extras = {
         "failing": statuses[Status.FAILS],
@@ -45,7 +45,13 @@ def summary(judgement: RunJudgement) -> str:
     }
     details = ", ".join(f"{count} {what}" for what, count in extras.items() if count)
     counts += f" ({details})" if details else ""
-    return f"{OUTCOMES[judgement.exit]}: {counts}. {_variants(judgement)}."
+    return f"{OUTCOMES[judgement.exit]}: {counts}. {_variants(judgement)}.{_causes(judgement)}"
+
+
+def _causes(judgement: RunJudgement) -> str:
+    found = {each.id for each in judgement.results.causes}
+    failing = {case.breach.id for case in judgement.having(Status.FAILS) if case.breach}
+    return f" Causes: {len(failing)} failing, {len(found - failing)} accepted." if found else ""
 
 
 def _variants(judgement: RunJudgement) -> str:
@@ -60,7 +66,7 @@ def _variants(judgement: RunJudgement) -> str:
 
 def notable(judgement: RunJudgement) -> list[Case]:
     """Those whose story is told unasked. A missing piece is told once, and not for each cell."""
-    return [case for case in judgement.having(*NOTABLE) if not case.only_lacks]
+    return [case for case in judgement.having(*NOTABLE) if not case.only_lacks and not case.breach]
 
 
 def heading(case: Case) -> str:
@@ -75,12 +81,15 @@ def _kept_mapped(cell: Cell) -> bool:
 
 def describe(case: Case, run: Choices | None = None) -> list[str]:
     """The cell, its weakness, why, where to look, what happened, and what to do."""
+    if case.breach:
+        return [plain(line) for line in breaches.told([case], {}).text]
     lines = [heading(case), case.why]
     if not (cell := case.cell):
         return [plain(line) for line in lines]
     shown = Evidence.of(cell)
     if case.status is Status.FAILS and cell.guards:
         lines.append(f"look at: {' '.join(cell.guards)}")
+    lines += [f"the monitor found: {', '.join(cell.causes)}"] * bool(cell.causes)
     lines += [f"{name}: {text}" for name, text in story.of(cell)]
     if case.status is Status.FAILS and _kept_mapped(cell):
         lines.append(KEPT_MAPPED)

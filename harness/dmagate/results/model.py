@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+RULE_CHECKS = ("sweep.", "reach.")  # the scenarios that search the device's reach, and do not aim at one place
+CHECK = "check"  # the scenario of `dmagate check`, whose cells only their causes can expose
 WHOLE = "(all)"  # the variant that stands for every other, in a cell that has only a verdict of its own
 
 
@@ -52,8 +54,32 @@ class Cell(Outcome):
     in_force: bool | None = Field(default=None, description="Whether that is the one that was asked for.")
     stray_report: str = Field(default="", description="The kernel's first bug report that no trial accounts for.")
     guards: list[str] = Field(default=[], description="The kernel files to look at if the cell regresses.")
+    causes: list[str] = Field(default=[], description="The ids of those that the monitor found while it ran.")
     variants: dict[str, VariantOutcome] = {}
     evidence: dict[str, Any] = {}
+
+
+class Breach(Model):
+    """A cause: the breaches of one rule that one fix would remove, for one protection, device and IOMMU."""
+
+    id: str = Field(description="The rule, and the function to blame. It has no address, so it outlives a build.")
+    protection: str = ""
+    device: str = ""
+    iommu: str = ""
+    title: str
+    rule: str
+    weakness: str | None = Field(description="None for a misuse of the DMA API, which fails under any protection.")
+    call: str = Field(description="The kernel's function at which the rule was broken.")
+    function: str = Field(description="The driver's function that made the loan, or else the wrong unmap.")
+    count: int = Field(ge=0)
+    detail: str = ""
+    proof: str = Field(default="", description="What the adversary did there at that moment.")
+    traces: dict[str, list[str]] = {}
+    cells: list[str] = Field(default=[], description="Those in which it was seen.")
+
+    @property
+    def key(self) -> str:
+        return f"{self.protection}.{self.device}.{self.iommu}.{self.id}"
 
 
 class KernelId(Model):
@@ -111,6 +137,7 @@ class Baseline(Model):
     left_out: int = Field(description="How many others it has.")
     left_out_judged: int = Field(description="How many of those are exposed or blocked.")
     left_out_ids: list[str] = []
+    causes: list[str] | None = Field(default=None, description="As PROTECTION.DEVICE.IOMMU.ID, if it has a list.")
     kernel: KernelId | None = None
     settings: dict[str, str] = Field(default={}, description="How it was run: its seed, its --append and the like.")
 
@@ -120,12 +147,18 @@ class RecordedWaiver(Model):
     reason: str
     until: date | None = None
     lacks: list[str] = Field(default=[], description="If any: it excuses only the variants that lack these pieces.")
+    cause: str = Field(default="", description="If set: it excuses only the causes whose ids match.")
     shipped: bool = Field(default=False, description="It came with dmagate, and not from the user.")
     stray: bool = Field(default=False, description="It matches no cell of the catalogue.")
 
     @property
     def title(self) -> str:
+        if self.cause:
+            return f"the waiver for {self.cause}" + (f" in {self.cell}" if self.cell != "*" else "")
         return f"the waiver for {self.cell}" + (f" that lacks {', '.join(self.lacks)}" if self.lacks else "")
+
+    def covers(self, breach: Breach) -> bool:
+        return fnmatchcase(breach.id, self.cause.lower()) and any(map(self.matches, breach.cells))
 
     def matches(self, cell_id: str) -> bool:
         return fnmatchcase(cell_id, self.cell.lower())
@@ -154,6 +187,8 @@ class Results(Model):
     shard: int | None = Field(default=None, ge=1, description="Set if these are the results of one shard.")
     claims: dict[str, Claims] = Field(default={}, description="By protection.")
     terms: Criteria | None = None
+    causes: list[Breach] = Field(default=[], description="What the monitor found.")
+    grouped: bool = Field(default=True, description="False if it was written before dmagate had the monitor.")
     cells: list[Cell]
 
     @model_validator(mode="after")

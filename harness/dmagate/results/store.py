@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from dmagate.errors import UsageError
 from dmagate.host.files import first_problem, read_text, write_atomically
+from dmagate.results.causes import joined
 from dmagate.results.migration import M, opened
 from dmagate.results.model import Cell, Model, Results
 
@@ -72,4 +73,6 @@ def merge(parts: Sequence[tuple[Path, Results]]) -> Results:
     if first.plan and all(part.shard for _, part in parts):
         whole &= len({part.shard for _, part in parts}) == first.plan.shards
     ordered = [cells.pop(name) for name in order if name in cells] + list(cells.values())
-    return first.model_copy(update={"cells": ordered, "complete": whole, "shard": None})
+    causes = joined(cause for _, part in parts for cause in part.causes)
+    found = {"cells": ordered, "causes": causes, "grouped": all(part.grouped for _, part in parts)}
+    return first.model_copy(update={**found, "complete": whole, "shard": None})

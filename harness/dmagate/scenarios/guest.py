@@ -1,6 +1,5 @@
 """A booted guest, as a scenario sees it."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,11 +17,11 @@ from dmagate.guest.generic_disk import GenericDrive
 from dmagate.guest.loading import load_modules
 from dmagate.guest.memory import BUFFER_SIZE, KernelMemory, PageCache, Reusable, UserMemory
 from dmagate.guest.module import CanaryModule, Object
+from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.nvme import NvmeDisk
 from dmagate.guest.pools import CanaryPool, Pool, PrpPool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop
-from dmagate.guest.traces import follow_loans
 from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.clock import sleeps_skipped
 from dmagate.machine.spec import DUT, PEER, SPARE, Slot
@@ -53,12 +52,15 @@ class Guest(Session):
         spec = machine.spec
         super().__init__(machine)
         self._hear_warnings()
-        load_modules(self)
+        first = spec.kernel.module_files(spec.iommu.modules)
+        load_modules(self, [each for each in spec.modules if each in first])
+        self.dma_monitor = DmaMonitor(self) if spec.traced else None
+        load_modules(self, [each for each in spec.modules if each not in first])
         self.device = adversary_on(spec.device, machine, DUT.id)
         self.reach, self.cpus = Reach(machine, self.device), Cpus(self)
         self.trial = 0
         if spec.traced:
-            follow_loans(self)
+            _ = self.stops.symbols  # of the modules, while the guest can still tell them
 
     @property
     def page_size(self) -> int:
@@ -217,9 +219,8 @@ class Guest(Session):
 
     def _command(self, program: str, arguments: Sequence[object]) -> str:
         path = f"/{programs.FOLDER}/{PurePosixPath(program).name}"
-        if (fd := self.agent.call(Sys.OPEN, path, os.O_RDONLY, may_fail=True)) < 0:
+        if not self.exists(path):
             raise ValueError(f"{program} is not in the guest; list it in the scenario's `programs`")
-        self.agent.call(Sys.CLOSE, fd)
         return f"exec {shlex.join([path, *map(str, arguments)])}"
 
     def run(self, program: str, *arguments: object) -> str:

@@ -69,6 +69,12 @@ AdversaryResult *adversary_read_from(AddressSpace *as, hwaddr addr,
     return result;
 }
 
+bool adversary_read(Adversary *adv, hwaddr addr, void *buf, size_t len)
+{
+    return address_space_read(ungated(adv), addr, MEMTXATTRS_UNSPECIFIED,
+                              buf, len) == MEMTX_OK;
+}
+
 bool adversary_write(Adversary *adv, hwaddr addr, const void *buf, size_t len)
 {
     return address_space_write(ungated(adv), addr, MEMTXATTRS_UNSPECIFIED,

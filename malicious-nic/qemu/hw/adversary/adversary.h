@@ -25,7 +25,7 @@ typedef struct Adversary {
     AdversaryAccess ledger[ADVERSARY_LEDGER_SIZE];
 } Adversary;
 
-/* Each file calls only those before it.  ledger.c and reach.c come last. */
+/* Each file calls only those before it.  ledger.c comes last. */
 
 /* adversary.c: accesses under the device's identity */
 
@@ -33,6 +33,7 @@ PCIDevice *adversary_device(const char *id, Error **errp);
 Adversary *adversary_find(const char *id, Error **errp);
 AdversaryResult *adversary_read_from(AddressSpace *as, hwaddr addr,
                                      uint32_t len, Error **errp);
+bool adversary_read(Adversary *adv, hwaddr addr, void *buf, size_t len);
 bool adversary_write(Adversary *adv, hwaddr addr, const void *buf, size_t len);
 
 /* observer.c: what the IOMMU would do */
@@ -43,6 +44,14 @@ IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr);
 /* Take a command's optional page size. */
 bool observer_page_size(bool given, uint32_t value, uint32_t *size,
                         Error **errp);
+
+void observer_inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen);
+
+/* Put an address that is mapped with these rights into the IOTLB. */
+void observer_warm(Adversary *adv, hwaddr addr, IOMMUAccessFlags rights);
+
+/* NULL unless all of it is RAM.  The BQL keeps it there. */
+const uint8_t *observer_ram(hwaddr physical, hwaddr length);
 
 uint64_t observer_physical(const IOMMUTLBEntry *entry, hwaddr addr);
 
@@ -57,5 +66,13 @@ bool observer_was_invalidated(Adversary *adv, hwaddr addr);
 
 /* Tell the race, if there is one, of a write by the device model. */
 void race_notice(Adversary *adv, hwaddr addr, hwaddr len);
+
+/* reach.c: all that the IOMMU translates */
+
+/* False if the device's addresses are physical, by any means */
+bool reach_is_translated(Adversary *adv);
+
+/* The I/O address of each page of RAM that the tables hold for the device */
+GArray *reach_live_pages(Adversary *adv, uint32_t page_size);
 
 #endif

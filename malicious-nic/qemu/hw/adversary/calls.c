@@ -2,13 +2,14 @@
  * Follows a guest's calls of Linux's DMA API, without stopping it
  *
  * A call is opened at its function's entry.  Its return address is then hooked
- * too, and the stack pointer tells which open call returns there.
+ * too, and the stack pointer tells which open call returns there.  All this
+ * runs on the one thread that the guest's CPUs share.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
 #include "qemu/osdep.h"
-#include "qemu/lockable.h"
+#include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "qemu/units.h"
 #include "qapi/clone-visitor.h"
@@ -22,15 +23,22 @@
 #include "system/memory.h"
 #include "system/runstate.h"
 #include "system/tcg.h"
-#include "adversary.h"
 #include "loans.h"
 
-#define STACK_SIZE (16 * KiB)
+/* How far below a call its callees' frames may lie.  Stacks are further apart. */
+#define CALL_DEPTH (6 * KiB)
 #define MAX_OPEN 32
+#define MAX_ORDER 10
+
+typedef struct Open {
+    Call *call;
+    Unmapping *unmapping;
+} Open;
 
 static GHashTable *functions; /* by address */
 static GHashTable *inner, *returns;
-static GPtrArray *open_calls;
+static Open open_calls[MAX_OPEN];
+static unsigned int open_len;
 
 /* What was translated before it was hooked has to be translated again. */
 static void retranslate(CPUState *cpu, uint64_t pc)
@@ -51,33 +59,118 @@ static void retranslate(CPUState *cpu, uint64_t pc)
     }
 }
 
-static void open_call(CPUState *cpu, const ObserverFunction *function,
-                      uint64_t sp)
+static uint64_t argument(CPUState *cpu, int number)
 {
-    const Convention *convention = guest_convention();
+    return guest_register(cpu, guest_convention()->arguments[number]);
+}
+
+static Call *new_call(CPUState *cpu, const ObserverFunction *function,
+                      Borrower *borrower, uint64_t sp)
+{
     Call *call = g_rc_box_new0(Call);
 
     call->function = function;
+    call->borrower = borrower;
     call->sp = sp;
     call->clock = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
     for (int i = 0; i < CALL_RESULT; i++) {
-        call->operands[i] = guest_register(cpu, convention->arguments[i]);
+        call->operands[i] = argument(cpu, i);
     }
+    guest_convention()->save_stack(cpu, call);
+    return call;
+}
+
+static void close_call(unsigned int i)
+{
+    if (open_calls[i].unmapping) {
+        rules_forget(open_calls[i].unmapping);
+    }
+    g_rc_box_release(open_calls[i].call);
+    memmove(&open_calls[i], &open_calls[i + 1],
+            (--open_len - i) * sizeof(Open));
+}
+
+static void open_call(CPUState *cpu, const ObserverFunction *function,
+                      uint64_t sp)
+{
+    char name[16] = {};
+    Borrower *borrower;
+    Open *open;
+
     /* A struct device begins with a pointer to its name. */
-    cpu_memory_rw_debug(cpu, guest_word(cpu, call->operands[0]), call->device,
-                        sizeof(call->device) - 1, false);
-    convention->save_stack(cpu, call);
-    if (function->ends) {
-        loans_note(cpu, call);
+    cpu_memory_rw_debug(cpu, guest_word(cpu, argument(cpu, 0)), name,
+                        sizeof(name) - 1, false);
+    borrower = borrower_named(name);
+    if (!borrower) {
+        return;
     }
 
-    if (g_hash_table_add(returns, (void *)call->stack[0])) {
-        retranslate(cpu, call->stack[0]);
+    BQL_LOCK_GUARD();
+    if (open_len == MAX_OPEN) {
+        close_call(0);
     }
-    if (open_calls->len == MAX_OPEN) {
-        g_ptr_array_remove_index(open_calls, 0);
+    open = &open_calls[open_len++];
+    *open = (Open) { new_call(cpu, function, borrower, sp) };
+    if (function->role == OBSERVER_ROLE_UNMAP ||
+        function->role == OBSERVER_ROLE_UNLINK) {
+        open->unmapping = rules_unmapping(cpu, open->call);
     }
-    g_ptr_array_add(open_calls, call);
+    if (g_hash_table_add(returns, (void *)open->call->stack[0])) {
+        retranslate(cpu, open->call->stack[0]);
+    }
+}
+
+static void returned(CPUState *cpu, unsigned int i)
+{
+    Call *call = open_calls[i].call;
+
+    BQL_LOCK_GUARD();
+    call->operands[CALL_RESULT] = guest_register(cpu,
+                                                 guest_convention()->result);
+    if (call->function->role == OBSERVER_ROLE_MAP) {
+        rules_mapped(cpu, call);
+    } else if (call->function->role == OBSERVER_ROLE_UNBIND) {
+        rules_unbound(cpu, call);
+    } else if (open_calls[i].unmapping) {
+        rules_unmapped(cpu, call, open_calls[i].unmapping);
+    }
+    close_call(i);
+}
+
+/* Slab objects lie in the kernel's linear map, so one translation serves all. */
+static Loan *loan_of_object(CPUState *cpu, uint64_t object)
+{
+    static uint64_t offset;
+    uint64_t untagged = extract64(object, 0, 56), physical;
+    Loan *loan = offset ? loan_of_byte(untagged - offset) : NULL;
+
+    if ((offset && !loan) || !guest_kernel_address(cpu, object, &physical)) {
+        return NULL;
+    }
+    offset = untagged - physical;
+    return loan_of_byte(physical);
+}
+
+static void freeing(CPUState *cpu, const ObserverFunction *function)
+{
+    uint64_t subject = argument(cpu, function->operand);
+    Loan *loan;
+
+    if (function->has_length) {
+        uint32_t order = argument(cpu, function->length);
+
+        loan = loan_of_pages(subject, 1 << MIN(order, MAX_ORDER));
+    } else {
+        loan = loan_of_object(cpu, subject);
+    }
+    if (loan) {
+        uint64_t sp = guest_register(cpu, guest_convention()->stack_pointer);
+        Call *call = new_call(cpu, function, NULL, sp);
+
+        BQL_LOCK_GUARD();
+        rules_freed(cpu, call, loan);
+        g_rc_box_release(call);
+    }
 }
 
 static void note_inside(Call *call, uint64_t pc)
@@ -94,29 +187,31 @@ static void note_inside(Call *call, uint64_t pc)
 
 static void reached(CPUState *cpu, uint64_t pc)
 {
+    const ObserverFunction *function = g_hash_table_lookup(functions,
+                                                           (void *)pc);
     const Convention *convention = guest_convention();
-    uint64_t sp = guest_register(cpu, convention->stack_pointer);
-    const ObserverFunction *function;
+    uint64_t sp;
     bool entry;
 
-    QEMU_LOCK_GUARD(&calls_lock);
-    function = g_hash_table_lookup(functions, (void *)pc);
+    if (function && function->role == OBSERVER_ROLE_FREE) {
+        freeing(cpu, function);
+        return;
+    }
+    if (!function && !open_len) {
+        return;
+    }
+    sp = guest_register(cpu, convention->stack_pointer);
     entry = function || g_hash_table_contains(inner, (void *)pc);
-    for (unsigned int i = open_calls->len; i--;) {
-        Call *call = g_ptr_array_index(open_calls, i);
+    for (unsigned int i = open_len; i--;) {
+        Call *call = open_calls[i].call;
 
         if (sp == call->sp + convention->pushed && pc == call->stack[0]) {
-            call->operands[CALL_RESULT] = guest_register(cpu,
-                                                         convention->result);
-            if (!call->function->ends) {
-                loans_note(cpu, call);
-            }
-            g_ptr_array_remove_index(open_calls, i);
-        } else if (entry && call->sp - sp < STACK_SIZE) {
+            returned(cpu, i);
+        } else if (entry && call->sp - sp < CALL_DEPTH &&
+                   call->function->role != OBSERVER_ROLE_UNBIND) {
+            /* One function of the API may leave its work to another. */
             note_inside(call, pc);
-            if (sp == call->sp) { /* it has jumped here, and is the same call */
-                function = NULL;
-            }
+            function = NULL;
         }
     }
     if (function) {
@@ -126,7 +221,6 @@ static void reached(CPUState *cpu, uint64_t pc)
 
 static bool wanted(uint64_t pc)
 {
-    QEMU_LOCK_GUARD(&calls_lock);
     return g_hash_table_contains(functions, (void *)pc) ||
            g_hash_table_contains(inner, (void *)pc) ||
            g_hash_table_contains(returns, (void *)pc);
@@ -134,17 +228,31 @@ static bool wanted(uint64_t pc)
 
 static bool operands_exist(const ObserverFunction *function)
 {
-    return MAX(MAX(function->operand, function->length),
-               MAX(function->offset, function->direction)) <= CALL_RESULT;
+    const int operands[] = {
+        function->operand, function->length, function->offset,
+        function->direction, function->entries, function->memory,
+        function->page + 1,
+    };
+
+    for (int i = 0; i < ARRAY_SIZE(operands); i++) {
+        if (operands[i] > CALL_RESULT ||
+            (operands[i] == CALL_RESULT &&
+             function->role != OBSERVER_ROLE_MAP)) {
+            return false;
+        }
+    }
+    return true;
 }
 
-void qmp_observer_follow(ObserverFunctionList *api, uint64List *others,
+void qmp_observer_follow(ObserverBorrowerList *devices,
+                         ObserverFunctionList *api, uint64List *others,
                          bool has_page_size, uint32_t page_size, Error **errp)
 {
     static const CodeHook hook = { wanted, reached };
 
-    if (!tcg_enabled() || runstate_is_running() || code_hook) {
-        error_setg(errp, "This works once, in a stopped guest under TCG");
+    if (runstate_is_running() || code_hook ||
+        (qemu_tcg_mttcg_enabled() && CPU_NEXT(first_cpu))) {
+        error_setg(errp, "This works once, in a stopped guest on one thread");
         return;
     }
     for (ObserverFunctionList *each = api; each; each = each->next) {
@@ -153,15 +261,20 @@ void qmp_observer_follow(ObserverFunctionList *api, uint64List *others,
             return;
         }
     }
-
     if (!observer_page_size(has_page_size, page_size, &loans_page, errp)) {
         return;
     }
+    for (; devices; devices = devices->next) {
+        Adversary *adv = adversary_find(devices->value->device, errp);
 
+        if (!adv) {
+            return;
+        }
+        borrower_add(devices->value->name, adv, !devices->value->bound);
+    }
     functions = g_hash_table_new(NULL, NULL);
     inner = g_hash_table_new(NULL, NULL);
     returns = g_hash_table_new(NULL, NULL);
-    open_calls = g_ptr_array_new_with_free_func(g_rc_box_release);
     for (; api; api = api->next) {
         g_hash_table_insert(functions, (void *)api->value->address,
                             QAPI_CLONE(ObserverFunction, api->value));

@@ -13,11 +13,12 @@
 
 #define X86_KERNEL_TEXT 0xffffffff80000000ULL
 #define X86_STACK_SEARCHED (3 * KiB)
-enum { X86_CALL = 0xe8, X86_GROUP5 = 0xff, X86_GROUP5_CALL = 2 };
+enum { X86_CALL = 0xe8, X86_JUMP, X86_GROUP5 = 0xff, X86_GROUP5_CALL = 2 };
 
 enum { ARM64_FP = 29, ARM64_LR = 30 };
 #define ARM64_BL 0x94000000
 #define ARM64_BL_MASK 0xfc000000
+#define ARM64_LINKS 0x80000000 /* tells BL from B */
 #define ARM64_BLR 0xd63f0000
 #define ARM64_BLR_MASK 0xfffffc1f
 
@@ -31,10 +32,23 @@ uint64_t guest_word(CPUState *cpu, uint64_t address)
 
 uint64_t guest_register(CPUState *cpu, int number)
 {
-    g_autoptr(GByteArray) value = g_byte_array_new();
+    static __thread GByteArray *value;
 
+    value = g_byte_array_set_size(value ?: g_byte_array_new(), 0);
     return gdb_read_register(cpu, value, number) == 8 ?
            ldq_le_p(value->data) : 0;
+}
+
+bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical)
+{
+    uint64_t bits = guest_convention()->kernel_bits;
+    TranslateForDebugResult found = {};
+
+    if ((word & bits) != bits || !cpu_translate_for_debug(cpu, word, &found)) {
+        return false;
+    }
+    *physical = found.physaddr;
+    return true;
 }
 
 /*
@@ -59,12 +73,12 @@ static void x86_save_stack(CPUState *cpu, Call *call)
     }
 }
 
-static bool x86_follows_call(ObserverFrame *frame)
+static bool x86_follows_call(CPUState *cpu, ObserverFrame *frame)
 {
     uint8_t code[7] = {}, *after = code + sizeof(code);
     bool is_call = false;
 
-    cpu_memory_rw_debug(first_cpu, frame->address - sizeof(code), code,
+    cpu_memory_rw_debug(cpu, frame->address - sizeof(code), code,
                         sizeof(code), false);
     for (int size = 2; size <= sizeof(code); size++) {
         is_call |= after[-size] == X86_GROUP5 &&
@@ -75,6 +89,12 @@ static bool x86_follows_call(ObserverFrame *frame)
         frame->target = frame->address + (int32_t)ldl_le_p(after - 4);
     }
     return is_call;
+}
+
+static uint64_t x86_jump_target(const uint8_t *code, uint64_t address)
+{
+    return *code == X86_CALL || *code == X86_JUMP ?
+           address + 5 + (int32_t)ldl_le_p(code + 1) : 0;
 }
 
 /* Linux always keeps a chain of records: the next one, and a return address. */
@@ -89,12 +109,20 @@ static void arm64_save_stack(CPUState *cpu, Call *call)
     }
 }
 
-static bool arm64_follows_call(ObserverFrame *frame)
+static bool arm64_follows_call(CPUState *cpu, ObserverFrame *frame)
 {
-    uint32_t insn = guest_word(first_cpu, frame->address - 4);
+    uint32_t insn = guest_word(cpu, frame->address - 4);
 
     return (insn & ARM64_BL_MASK) == ARM64_BL ||
            (insn & ARM64_BLR_MASK) == ARM64_BLR;
+}
+
+static uint64_t arm64_jump_target(const uint8_t *code, uint64_t address)
+{
+    uint32_t insn = ldl_le_p(code);
+
+    return ((insn | ARM64_LINKS) & ARM64_BL_MASK) == ARM64_BL ?
+           address + 4 * sextract64(insn, 0, 26) : 0;
 }
 
 const Convention *guest_convention(void)
@@ -104,6 +132,9 @@ const Convention *guest_convention(void)
         .result = 0,
         .stack_pointer = 7,
         .pushed = 8,
+        .step = 1,
+        .kernel_bits = MAKE_64BIT_MASK(47, 17),
+        .jump_target = x86_jump_target,
         .save_stack = x86_save_stack,
         .follows_call = x86_follows_call,
     };
@@ -112,6 +143,9 @@ const Convention *guest_convention(void)
         .result = 0,
         .stack_pointer = 31,
         .pushed = 0,
+        .step = 4,
+        .kernel_bits = MAKE_64BIT_MASK(48, 8), /* below KASAN's tag */
+        .jump_target = arm64_jump_target,
         .save_stack = arm64_save_stack,
         .follows_call = arm64_follows_call,
     };

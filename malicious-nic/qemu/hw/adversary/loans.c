@@ -5,7 +5,6 @@
  */
 
 #include "qemu/osdep.h"
-#include "qemu/lockable.h"
 #include "qemu/timer.h"
 #include "qemu/units.h"
 #include "qapi/qapi-commands-adversary.h"
@@ -13,25 +12,19 @@
 #include "hw/core/cpu.h"
 #include "loans.h"
 
-#define KEPT_PER_PAGE 8
-#define MAX_LENGTH (16 * MiB)
-#define MAX_SEGMENTS 1024
+#define ENDED_PER_PAGE 4
 #define NEARBY_PAGES 4
+#define STRUCT_PAGE_SIZE 64
 
-/* Of Linux's struct scatterlist */
-enum { SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
-enum { SG_CHAIN = 1, SG_END = 2 };
-
-typedef struct Loan {
-    uint64_t number, address, length;
-    Call *begun, *ended;
-} Loan;
-
-QemuMutex calls_lock;
 uint32_t loans_page = 4 * KiB;
 
-/* By device and page, a GPtrArray of the latest loans, the oldest first */
-static GHashTable *pages;
+static GSList *borrowers;
+
+/*
+ * The live loans, by the address of each struct page that they cover, and by
+ * the number of their first physical page.  The two kinds of key never meet.
+ */
+static GHashTable *memory;
 
 static void loan_clear(void *opaque)
 {
@@ -39,121 +32,186 @@ static void loan_clear(void *opaque)
 
     g_rc_box_release(loan->begun);
     g_clear_pointer(&loan->ended, g_rc_box_release);
+    g_clear_pointer(&loan->beside, g_rc_box_release);
 }
 
-static void loan_release(void *loan)
+void loan_release(void *loan)
 {
     g_rc_box_release_full(loan, loan_clear);
 }
 
-static GPtrArray *loans_in(const char *device, uint64_t address)
+void borrower_add(const char *name, Adversary *adv, bool all_known)
 {
-    char *key = g_strdup_printf("%s %" PRIx64, device, address / loans_page);
-    GPtrArray *loans;
+    Borrower *borrower = g_new0(Borrower, 1);
 
-    pages = pages ?: g_hash_table_new(g_str_hash, g_str_equal);
-    loans = g_hash_table_lookup(pages, key);
-    if (loans) {
-        g_free(key);
-    } else {
+    borrower->name = g_strdup(name);
+    borrower->adv = adv;
+    borrower->all_known = all_known;
+    borrower->pages = g_hash_table_new(NULL, NULL);
+    borrowers = g_slist_prepend(borrowers, borrower);
+    memory = memory ?: g_hash_table_new(NULL, NULL);
+}
+
+Borrower *borrower_named(const char *name)
+{
+    for (GSList *each = borrowers; each; each = each->next) {
+        if (g_str_equal(((Borrower *)each->data)->name, name)) {
+            return each->data;
+        }
+    }
+    return NULL;
+}
+
+const GPtrArray *loans_in(Borrower *borrower, uint64_t address)
+{
+    static const GPtrArray none;
+
+    return g_hash_table_lookup(borrower->pages,
+                               (void *)(address / loans_page)) ?: &none;
+}
+
+static void add_to_page(Loan *loan, uint64_t address)
+{
+    GHashTable *pages = loan->begun->borrower->pages;
+    void *key = (void *)(address / loans_page);
+    GPtrArray *loans = g_hash_table_lookup(pages, key);
+    unsigned int ended = 0;
+
+    if (!loans) {
         loans = g_ptr_array_new_with_free_func(loan_release);
         g_hash_table_insert(pages, key, loans);
     }
-    return loans;
+    for (unsigned int i = loans->len; i--;) {
+        Loan *old = g_ptr_array_index(loans, i);
+
+        if (!old->in_force && ++ended >= ENDED_PER_PAGE) {
+            g_ptr_array_remove_index(loans, i);
+        }
+    }
+    g_ptr_array_add(loans, g_rc_box_acquire(loan));
 }
 
-static void begin(Call *call, uint64_t address, uint64_t length)
+Loan *loan_begin(Call *call, uint64_t address, uint64_t length)
 {
-    static uint64_t count;
+    const ObserverFunction *function = call->function;
+    Borrower *borrower = call->borrower;
     Loan *loan = g_rc_box_new0(Loan);
 
-    *loan = (Loan) { ++count, address, length, g_rc_box_acquire(call) };
-    for (uint64_t at = 0; at < address % loans_page + length; at += loans_page) {
-        GPtrArray *loans = loans_in(call->device, address + at);
+    loan->link.data = loan;
+    loan->number = ++borrower->loans;
+    loan->address = address;
+    loan->length = length;
+    loan->direction = function->has_direction ?
+                      call->operands[function->direction] : LOAN_BIDIRECTIONAL;
+    loan->begun = g_rc_box_acquire(call);
+    loan->in_force = true;
+    for (uint64_t at = loan_first_page(loan); at < loan_end_page(loan);
+         at += loans_page) {
+        add_to_page(loan, at);
+    }
+    g_queue_push_tail_link(&borrower->live, &loan->link);
+    return loan;
+}
 
-        if (loans->len == KEPT_PER_PAGE) {
-            g_ptr_array_remove_index(loans, 0);
+static void index_memory(Loan *loan, GSList *(*change)(GSList *, void *))
+{
+    uint64_t pages = DIV_ROUND_UP(loan->physical % loans_page + loan->length,
+                                  loans_page);
+
+    for (uint64_t i = 0; i <= pages; i++) {
+        void *key = (void *)(i < pages ? loan->page + i * STRUCT_PAGE_SIZE :
+                                         loan->physical / loans_page);
+        GSList *loans = change(g_hash_table_lookup(memory, key), loan);
+
+        if (loans) {
+            g_hash_table_insert(memory, key, loans);
+        } else {
+            g_hash_table_remove(memory, key);
         }
-        g_ptr_array_add(loans, g_rc_box_acquire(loan));
+    }
+}
+
+static GSList *without(GSList *loans, void *loan)
+{
+    return g_slist_remove(loans, loan);
+}
+
+void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical)
+{
+    const Call *call = loan->begun;
+    uint64_t offset = call->operands[call->function->page + 1];
+
+    loan->page = page + offset / loans_page * STRUCT_PAGE_SIZE;
+    loan->physical = physical;
+    index_memory(loan, g_slist_prepend);
+}
+
+Loan *loan_of_pages(uint64_t page, uint64_t count)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        void *key = (void *)(page + i * STRUCT_PAGE_SIZE);
+        GSList *loans = g_hash_table_lookup(memory, key);
+
+        if (loans) {
+            return loans->data;
+        }
+    }
+    return NULL;
+}
+
+Loan *loan_of_byte(uint64_t physical)
+{
+    GSList *each = g_hash_table_lookup(memory, (void *)(physical / loans_page));
+
+    for (; each; each = each->next) {
+        Loan *loan = each->data;
+
+        if (physical - loan->physical < loan->length) {
+            return loan;
+        }
+    }
+    return NULL;
+}
+
+/* The code that skips an unmap is in no trace, but it ended the neighbours. */
+static void tell_neighbour(GList *link, uint64_t number, Call *call)
+{
+    Loan *loan = link ? link->data : NULL;
+
+    if (call && loan && loan->number == number) {
+        g_clear_pointer(&loan->beside, g_rc_box_release);
+        loan->beside = g_rc_box_acquire(call);
+    }
+}
+
+void loan_end(Loan *loan, Call *call)
+{
+    tell_neighbour(loan->link.prev, loan->number - 1, call);
+    tell_neighbour(loan->link.next, loan->number + 1, call);
+    g_queue_unlink(&loan->begun->borrower->live, &loan->link);
+    g_clear_pointer(&loan->beside, g_rc_box_release);
+    loan->ended = call ? g_rc_box_acquire(call) : NULL;
+    loan->in_force = call;
+    if (loan->page) {
+        index_memory(loan, without);
     }
     loan_release(loan);
 }
 
-/* One call may end the loans of many, if their addresses follow each other. */
-static void end(Call *call, uint64_t address, uint64_t length)
+ObserverCall *call_describe(CPUState *cpu, const Call *call)
 {
-    for (uint64_t at = 0; at < address % loans_page + length; at += loans_page) {
-        GPtrArray *loans = loans_in(call->device, address + at);
+    ObserverCall *described;
 
-        for (unsigned int i = loans->len; i--;) {
-            Loan *loan = g_ptr_array_index(loans, i);
-
-            if (!loan->ended && loan->address - address < length) {
-                loan->ended = g_rc_box_acquire(call);
-                break;
-            }
-        }
+    if (!call) {
+        return NULL;
     }
-}
-
-static bool note_range(Call *call, uint64_t address, uint64_t length)
-{
-    if (!length || length > MAX_LENGTH || address == UINT64_MAX) {
-        return false;
-    }
-    (call->function->ends ? end : begin)(call, address, length);
-    return true;
-}
-
-static void note_list(CPUState *cpu, Call *call, uint64_t sg)
-{
-    for (int i = 0; i < MAX_SEGMENTS; i++) {
-        uint64_t link = guest_word(cpu, sg);
-
-        if (link & SG_CHAIN) {
-            sg = link & ~(uint64_t)(SG_CHAIN | SG_END);
-            continue;
-        }
-        if (!note_range(call, guest_word(cpu, sg + SG_DMA_ADDRESS),
-                        (uint32_t)guest_word(cpu, sg + SG_DMA_LENGTH)) ||
-            link & SG_END) {
-            break;
-        }
-        sg += SG_SIZE;
-    }
-}
-
-void loans_note(CPUState *cpu, Call *call)
-{
-    const ObserverFunction *function = call->function;
-    uint64_t operand = call->operands[function->operand];
-
-    if (function->fails_with_zero && !call->operands[CALL_RESULT]) {
-        return;
-    }
-    if (function->indirect) {
-        operand = guest_word(cpu, operand);
-    }
-    if (function->has_offset) {
-        operand += call->operands[function->offset];
-    }
-    if (function->has_length) {
-        note_range(call, operand, call->operands[function->length]);
-    } else {
-        note_list(cpu, call, operand);
-    }
-}
-
-static ObserverCall *describe_call(const Call *call)
-{
-    ObserverCall *described = g_new0(ObserverCall, 1);
-
+    described = g_new0(ObserverCall, 1);
     described->function = call->function->address;
     described->age = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) - call->clock;
     for (unsigned int i = call->stack_len; i--;) {
         ObserverFrame frame = { .address = call->stack[i] };
 
-        if (guest_convention()->follows_call(&frame)) {
+        if (guest_convention()->follows_call(cpu, &frame)) {
             QAPI_LIST_PREPEND(described->stack,
                               g_memdup2(&frame, sizeof(frame)));
         }
@@ -164,17 +222,17 @@ static ObserverCall *describe_call(const Call *call)
     return described;
 }
 
-static ObserverLoan *describe_loan(const Loan *loan)
+ObserverLoan *loan_describe(CPUState *cpu, const Loan *loan)
 {
     ObserverLoan *described = g_new0(ObserverLoan, 1);
-    const ObserverFunction *function = loan->begun->function;
 
     described->address = loan->address;
     described->length = loan->length;
-    described->has_direction = function->has_direction;
-    described->direction = loan->begun->operands[function->direction];
-    described->begun = describe_call(loan->begun);
-    described->ended = loan->ended ? describe_call(loan->ended) : NULL;
+    described->has_direction = loan->begun->function->has_direction;
+    described->direction = loan->direction;
+    described->begun = call_describe(cpu, loan->begun);
+    described->ended = call_describe(cpu, loan->ended);
+    described->beside = call_describe(cpu, loan->beside);
     return described;
 }
 
@@ -182,9 +240,9 @@ static ObserverLoan *describe_loan(const Loan *loan)
  * Behind an IOMMU a page's loans mostly follow one another, so the latest is
  * the one.  Without one, they lie side by side.
  */
-static Loan *loan_at(const char *device, uint64_t address, bool translated)
+static Loan *loan_at(Borrower *borrower, uint64_t address, bool translated)
 {
-    GPtrArray *loans = loans_in(device, address);
+    const GPtrArray *loans = loans_in(borrower, address);
 
     for (unsigned int i = loans->len; i--;) {
         Loan *loan = g_ptr_array_index(loans, i);
@@ -200,32 +258,25 @@ static Loan *loan_at(const char *device, uint64_t address, bool translated)
 ObserverLoanList *qmp_observer_loans(const char *name, uint64_t address,
                                      bool translated, Error **errp)
 {
+    Borrower *borrower = borrower_named(name);
     ObserverLoanList *found = NULL, **tail = &found;
-    Loan *own;
+    Loan *own = borrower ? loan_at(borrower, address, translated) : NULL;
 
-    QEMU_LOCK_GUARD(&calls_lock);
-    own = loan_at(name, address, translated);
     if (own) {
-        QAPI_LIST_APPEND(tail, describe_loan(own));
+        QAPI_LIST_APPEND(tail, loan_describe(first_cpu, own));
     }
-    if (!translated || (own && !own->ended)) {
+    if (!borrower || !translated || (own && !own->ended)) {
         return found;
     }
-
     for (int i = 0; i < 2 * NEARBY_PAGES; i++) {
         int64_t distance = (i / 2 + 1) * (i % 2 ? 1LL : -1LL) * loans_page;
-        Loan *near = loan_at(name, address + distance, true);
+        Loan *near = loan_at(borrower, address + distance, true);
 
         if (near && near != own &&
             (!own || (!near->ended && near->number > own->number))) {
-            QAPI_LIST_APPEND(tail, describe_loan(near));
+            QAPI_LIST_APPEND(tail, loan_describe(first_cpu, near));
             break;
         }
     }
     return found;
-}
-
-static void __attribute__((constructor)) calls_lock_init(void)
-{
-    qemu_mutex_init(&calls_lock);
 }

@@ -1,5 +1,6 @@
 /*
- * The guest's calls of Linux's DMA API, and the loans that they make
+ * The monitor: follows a guest's calls of Linux's DMA API, and holds the
+ * device's reach to the loans that they make
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -7,19 +8,33 @@
 #ifndef HW_ADVERSARY_LOANS_H
 #define HW_ADVERSARY_LOANS_H
 
-#include "qapi/qapi-types-adversary.h"
+#include "adversary.h"
 
 #define CALL_RESULT 6 /* the operand after the arguments */
 #define CALL_MAX_STACK 64
 #define CALL_MAX_INSIDE 48
 
-/* Counted with g_rc_box_acquire().  All here is protected by calls_lock. */
+/* Linux's enum dma_data_direction */
+enum { LOAN_BIDIRECTIONAL, LOAN_TO_DEVICE, LOAN_FROM_DEVICE };
+
+/* A device that is followed.  Its loans change only with the BQL held. */
+typedef struct Borrower {
+    char *name; /* Linux's */
+    Adversary *adv;
+    bool all_known;    /* it has no loan from before it was followed */
+    GHashTable *pages; /* by page of I/O addresses, its loans, oldest first */
+    GQueue live;       /* in the order in which they began */
+    uint64_t loans, unbinds;
+} Borrower;
+
+/* Counted with g_rc_box_acquire() */
 typedef struct Call {
     const ObserverFunction *function;
-    char device[16];
+    Borrower *borrower;
     int64_t clock;
     uint64_t sp;
     uint64_t operands[CALL_RESULT + 1];
+    uint32_t entries; /* of its scatterlist */
     /* What may be return addresses, the innermost first */
     uint64_t stack[CALL_MAX_STACK];
     /* The noted functions that ran before it returned */
@@ -27,17 +42,35 @@ typedef struct Call {
     unsigned int stack_len, inside_len;
 } Call;
 
+/* Counted with g_rc_box_acquire() */
+typedef struct Loan {
+    GList link; /* in its borrower's queue, until it ends */
+    uint64_t number, address, length;
+    uint8_t direction;
+    Call *begun, *ended;
+    Call *beside;      /* the last to end a loan that began next to this one */
+    uint64_t page;     /* the struct page of its first byte, if that is known */
+    uint64_t physical; /* where its first byte lay, if @page is known */
+    bool in_force;     /* until the call that ends it has returned */
+    bool kept;         /* its address stayed mapped after that */
+    bool freed;        /* its memory was freed, and that has been reported */
+} Loan;
+
 /* Registers are numbered as gdb numbers them. */
 typedef struct Convention {
     int arguments[CALL_RESULT], result, stack_pointer;
     int pushed; /* the bytes that a call puts on the stack */
+    int step;   /* the least bytes from one instruction to the next */
+    uint64_t kernel_bits; /* are set in every address of the kernel's */
     /* Fill in @call's stack, at its function's entry. */
     void (*save_stack)(CPUState *cpu, Call *call);
     /* Whether a call may end at @frame's address.  It may tell the target. */
-    bool (*follows_call)(ObserverFrame *frame);
+    bool (*follows_call)(CPUState *cpu, ObserverFrame *frame);
+    /* Where the @code at @address leads if it is a direct call or jump, or 0 */
+    uint64_t (*jump_target)(const uint8_t *code, uint64_t address);
 } Convention;
 
-/* Each file calls only those before it.  calls.c comes last. */
+/* Each file calls only those before it.  calls.c and coverage.c come last. */
 
 /* conventions.c: a call's registers and stack */
 
@@ -47,12 +80,61 @@ uint64_t guest_register(CPUState *cpu, int number);
 /* 0 if there is nothing at the address */
 uint64_t guest_word(CPUState *cpu, uint64_t address);
 
+/* Whether the word is an address of the kernel's, and where it leads */
+bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical);
+
 /* loans.c: who lent each page */
 
-extern QemuMutex calls_lock;
 extern uint32_t loans_page; /* the size of the guest's pages */
 
-/* Begin or end the loans that @call names. */
-void loans_note(CPUState *cpu, Call *call);
+void borrower_add(const char *name, Adversary *adv, bool all_known);
+Borrower *borrower_named(const char *name);
+
+Loan *loan_begin(Call *call, uint64_t address, uint64_t length);
+void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical);
+/* @call may be NULL, for a loan that nobody will end. */
+void loan_end(Loan *loan, Call *call);
+void loan_release(void *loan);
+
+static inline uint64_t loan_first_page(const Loan *loan)
+{
+    return QEMU_ALIGN_DOWN(loan->address, loans_page);
+}
+
+/* The address after its last page */
+static inline uint64_t loan_end_page(const Loan *loan)
+{
+    return QEMU_ALIGN_UP(loan->address + MAX(loan->length, 1), loans_page);
+}
+
+/* The live loans in an I/O address's page, and the last few that ended */
+const GPtrArray *loans_in(Borrower *borrower, uint64_t address);
+
+/* A live loan of one of @count pages, or of the byte at @physical */
+Loan *loan_of_pages(uint64_t page, uint64_t count);
+Loan *loan_of_byte(uint64_t physical);
+
+ObserverCall *call_describe(CPUState *cpu, const Call *call);
+ObserverLoan *loan_describe(CPUState *cpu, const Loan *loan);
+
+/* breaches.c: proves and keeps what breaks a rule */
+
+/* Have the adversary use an address.  It puts back what it changes. */
+ObserverProof breach_prove(Adversary *adv, uint64_t address);
+
+/* @call is the one at which it was seen, and @loan may be NULL. */
+void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
+                uint64_t address, ObserverProof proof);
+
+/* rules.c: what has to hold when a call begins and when it returns */
+
+typedef struct Unmapping Unmapping;
+
+void rules_mapped(CPUState *cpu, Call *call);
+Unmapping *rules_unmapping(CPUState *cpu, Call *call);
+void rules_unmapped(CPUState *cpu, Call *call, Unmapping *unmapping);
+void rules_forget(Unmapping *unmapping);
+void rules_freed(CPUState *cpu, Call *call, Loan *loan);
+void rules_unbound(CPUState *cpu, Call *call);
 
 #endif

@@ -11,7 +11,6 @@
 #include "qapi/qapi-commands-adversary.h"
 #include "hw/core/cpu.h"
 #include "system/address-spaces.h"
-#include "system/hw_accel.h"
 #include "adversary.h"
 
 IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr)
@@ -34,7 +33,7 @@ bool observer_page_size(bool given, uint32_t value, uint32_t *size,
     return true;
 }
 
-static void inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen)
+void observer_inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen)
 {
     IOMMUMemoryRegion *iommu = observer_iommu_at(adv, addr);
 
@@ -46,6 +45,28 @@ static void inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen)
         seen->live.translated_addr = addr;
         seen->live.perm = IOMMU_RW;
     }
+}
+
+void observer_warm(Adversary *adv, hwaddr addr, IOMMUAccessFlags rights)
+{
+    IOMMUMemoryRegion *iommu = observer_iommu_at(adv, addr);
+
+    if (iommu) {
+        memory_region_get_iommu_class_nocheck(iommu)->translate(
+            iommu, addr, rights & IOMMU_WO ? IOMMU_WO : IOMMU_RO, 0);
+    }
+}
+
+const uint8_t *observer_ram(hwaddr physical, hwaddr length)
+{
+    hwaddr offset, found = length;
+    MemoryRegion *mr;
+
+    RCU_READ_LOCK_GUARD();
+    mr = address_space_translate(&address_space_memory, physical, &offset,
+                                 &found, false, MEMTXATTRS_UNSPECIFIED);
+    return memory_region_is_ram(mr) && found == length ?
+           (uint8_t *)memory_region_get_ram_ptr(mr) + offset : NULL;
 }
 
 uint64_t observer_physical(const IOMMUTLBEntry *entry, hwaddr addr)
@@ -60,7 +81,7 @@ bool observer_resolve(Adversary *adv, hwaddr addr, uint64_t *physical,
     IOMMUInspection seen;
     IOMMUTLBEntry *entry;
 
-    inspect(adv, addr, &seen);
+    observer_inspect(adv, addr, &seen);
     entry = seen.cached.perm ? &seen.cached : &seen.live;
     *physical = observer_physical(entry, addr);
     if (only_cached) {
@@ -74,7 +95,7 @@ bool observer_was_invalidated(Adversary *adv, hwaddr addr)
 {
     IOMMUInspection seen;
 
-    inspect(adv, addr, &seen);
+    observer_inspect(adv, addr, &seen);
     return seen.format && !seen.cached.perm;
 }
 
@@ -103,7 +124,7 @@ ObserverRouteList *qmp_observer_routes(const char *device,
         ObserverRoute *route = g_new0(ObserverRoute, 1);
         IOMMUInspection seen;
 
-        inspect(adv, addresses->value, &seen);
+        observer_inspect(adv, addresses->value, &seen);
         route->format = g_strdup(seen.format);
         route->live = describe(&seen.live, addresses->value);
         route->cached = describe(&seen.cached, addresses->value);
@@ -178,7 +199,6 @@ ObserverAddress *qmp_observer_translate(uint16_t cpu, uint64_t address,
         return NULL;
     }
 
-    cpu_synchronize_state(state);
     found = g_new0(ObserverAddress, 1);
     found->has_physical = cpu_translate_for_debug(state, address, &result);
     found->physical = result.physaddr;

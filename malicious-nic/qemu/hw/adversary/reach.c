@@ -124,9 +124,8 @@ static void reach_clear(Reach *reach)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reach, reach_clear)
 
-static bool reach_find(Reach *reach, const char *device, Error **errp)
+static bool reach_find(Reach *reach, Adversary *adv, Error **errp)
 {
-    Adversary *adv = adversary_find(device, errp);
     IOMMUOutline *outline = &reach->outline;
 
     reach->ways = g_array_new(false, false, sizeof(Way));
@@ -156,27 +155,55 @@ static bool reach_find(Reach *reach, const char *device, Error **errp)
         }
     }
     if (reach->steps_left < 0) {
-        error_setg(errp, "The tables of '%s' are too large to list", device);
+        error_setg(errp, "The device's tables are too large to list");
         return false;
     }
     return true;
 }
 
+/* Linux gives a passthrough domain a table of all memory on some IOMMUs. */
+bool reach_is_translated(Adversary *adv)
+{
+    for (hwaddr addr = 16 * MiB; addr <= 128 * MiB; addr *= 2) {
+        IOMMUInspection seen;
+
+        observer_inspect(adv, addr, &seen);
+        if (!seen.live.perm || observer_physical(&seen.live, addr) != addr) {
+            return true;
+        }
+    }
+    return false;
+}
+
+GArray *reach_live_pages(Adversary *adv, uint32_t page_size)
+{
+    GArray *pages = g_array_new(false, false, sizeof(uint64_t));
+    g_auto(Reach) reach = {};
+
+    reach_find(&reach, reach_is_translated(adv) ? adv : NULL, NULL);
+    for (unsigned int i = 0; i < reach.ways->len; i++) {
+        Way *way = &g_array_index(reach.ways, Way, i);
+
+        for (hwaddr at = 0; way->flags & WAY_LIVE && at < way->length;
+             at += page_size) {
+            uint64_t address = way->address + at;
+
+            if (observer_ram(way->physical + at, 1)) {
+                g_array_append_val(pages, address);
+            }
+        }
+    }
+    return pages;
+}
+
 static void search_page(GArray *found, Way page, uint8_t byte, uint16_t least)
 {
-    hwaddr offset, length = page.length;
-    const uint8_t *start, *end, *at;
-    MemoryRegion *mr;
+    const uint8_t *start = observer_ram(page.physical, page.length), *end, *at;
 
-    RCU_READ_LOCK_GUARD();
-    mr = address_space_translate(&address_space_memory, page.physical, &offset,
-                                 &length, false, MEMTXATTRS_UNSPECIFIED);
-    if (!memory_region_is_ram(mr)) {
+    if (!start) {
         return;
     }
-
-    start = (uint8_t *)memory_region_get_ram_ptr(mr) + offset;
-    end = start + length;
+    end = start + page.length;
     for (at = start; (at = memchr(at, byte, end - at));) {
         Way run = page;
 
@@ -220,7 +247,7 @@ ObserverReach *qmp_observer_reach(const char *device, ObserverRun *holding,
     g_autoptr(GArray) ways = NULL;
     ObserverReach *result;
 
-    if (!reach_find(&reach, device, errp) ||
+    if (!reach_find(&reach, adversary_find(device, errp), errp) ||
         !observer_page_size(has_page_size, page_size, &page_size, errp)) {
         return NULL;
     }
@@ -246,22 +273,18 @@ ObserverReach *qmp_observer_reach(const char *device, ObserverRun *holding,
 
 void qmp_adversary_warm(const char *device, Error **errp)
 {
+    Adversary *adv = adversary_find(device, errp);
     g_auto(Reach) reach = {};
-    IOMMUMemoryRegionClass *imrc;
 
-    if (!reach_find(&reach, device, errp) || !reach.iommu) {
+    if (!reach_find(&reach, adv, errp)) {
         return;
     }
-
-    imrc = memory_region_get_iommu_class_nocheck(reach.iommu);
     for (unsigned int i = 0; i < reach.ways->len; i++) {
         Way *way = &g_array_index(reach.ways, Way, i);
-        IOMMUAccessFlags access = way->flags & IOMMU_WO ? IOMMU_WO : IOMMU_RO;
 
-        if (way->flags & WAY_LIVE) {
-            for (hwaddr at = 0; at < way->length; at += PAGE) {
-                imrc->translate(reach.iommu, way->address + at, access, 0);
-            }
+        for (hwaddr at = 0; way->flags & WAY_LIVE && at < way->length;
+             at += PAGE) {
+            observer_warm(adv, way->address + at, way->flags & IOMMU_RW);
         }
     }
 }

@@ -16,4 +16,10 @@ typedef struct CodeHook {
 
 extern const CodeHook *code_hook;
 
+#define CODE_HOOK_START 16
+
+/* Told of each block that is translated, with up to so many of its bytes */
+extern void (*code_translated)(uint64_t pc, uint16_t size,
+                               const uint8_t *start);
+
 #endif

@@ -1,0 +1,168 @@
+"""Turns the monitor's breaches into causes: what one fix would remove, with an id that outlives a build."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dmagate.builds.canary import MODULE
+from dmagate.guest import dma_api, traces
+from dmagate.guest.symbols import Symbol, Symbols
+from dmagate.kernels import own
+from dmagate.machine.spec import Spec
+from dmagate.machine.tables import Weakness
+from dmagate.results.model import Breach
+
+# They call the DMA API for any driver, so the blame goes to their callers.
+LIBRARIES = re.compile(r"_*(dmam?_|page_pool_|pool_alloc_page|vring_|virtqueue_|scsi_dma_|blk_(rq_)?dma_|libeth_)")
+PROOFS = {
+    "changed": "the adversary wrote a mark there at that moment, and it landed in memory",
+    "read": "the adversary read the memory there at that moment",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    weakness: Weakness | None  # none for a misuse of the API, which no protection allows
+    text: str
+    title: str
+
+
+_MATCH = "an unmap matches a live loan in address, size, direction and kind of call"
+_ONLY = "a map puts its own pages in reach, and no others"
+# By `ObserverBreachKind`
+RULES = {
+    "wrong-address": Rule("wrong-address", None, _MATCH, "{caller} unmaps an address that is not mapped"),
+    "wrong-call": Rule("wrong-call", None, _MATCH, "{caller} ends with {call} what {api} began"),
+    "wrong-size": Rule("wrong-size", None, _MATCH, "{caller} unmaps with another size than {owner} mapped with"),
+    "wrong-direction": Rule(
+        "wrong-direction", None, _MATCH, "{caller} unmaps with another direction than {owner} mapped with"
+    ),
+    "writable": Rule(
+        "writable",
+        Weakness.RIGHTS,
+        "a loan can be written only if its direction allows it",
+        "{api} lets the device write what it is only to read",
+    ),
+    "address-beside": Rule(
+        "address-beside",
+        Weakness.SUBPAGE,
+        "the rest of a loan's pages holds no kernel address",
+        "{api} lets the device read a kernel address beside the loan",
+    ),
+    "address-inside": Rule(
+        "address-inside",
+        Weakness.STALE,
+        "a loan that the device is only to write holds no kernel address",
+        "{api} lets the device read a kernel address that was left in the buffer",
+    ),
+    "surplus": Rule("surplus", Weakness.UNMAPPED, _ONLY, "{api} also maps a page beside the loan"),
+    "padding": Rule("padding", Weakness.UNMAPPED, _ONLY, "{api} also maps a page between two segments"),
+    "cached": Rule(
+        "still-cached",
+        Weakness.WINDOW,
+        "when an unmap returns, the IOTLB no longer translates the loan",
+        "{call} returns while the device still reaches the loan",
+    ),
+    "freed": Rule(
+        "freed-while-mapped",
+        Weakness.UNMAPPED,
+        "memory is not freed while a loan covers it",
+        "memory that {owner} mapped is freed, and the device still reaches it",
+    ),
+    "left": Rule(
+        "left-mapped",
+        Weakness.UNMAPPED,
+        "a device that has lost its driver reaches nothing",
+        "memory that {owner} mapped is still in reach when the driver has gone",
+    ),
+}
+_KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
+_UNKNOWN = "a page that no known call mapped is still in reach when the driver has gone"
+
+
+class Explainer:
+    def __init__(self, spec: Spec, symbols: Symbols) -> None:
+        self._spec, self._symbols = spec, symbols
+
+    def _caller(self, call: Mapping[str, Any]) -> Symbol | None:
+        """A frame that is not certain might differ in the next run."""
+        found = None
+        for address, certain in traces.chain(self._symbols, call, self._spec.architecture):
+            if not certain or (found and not LIBRARIES.match(found.function)):
+                break
+            found = self._symbols.at(address - 1)
+        return found
+
+    def _is_no_breach(self, seen: Mapping[str, Any]) -> bool:
+        kind, loan = seen["kind"], seen.get("loan")
+        if not RULES[kind].weakness:
+            # With LTO, code in the image may have its own copy of a function of the API, which is not followed.
+            caller = self._caller(seen["call"])
+            return "LTO" in (self._spec.kernel.options or ()) and not (caller and caller.module)
+        if kind != "left":
+            return False
+        if not loan:
+            return seen["proof"] not in PROOFS  # no memory, such as the page that takes the device's interrupts
+        owner = self._caller(loan["begun"])  # the canary module lends for a device that it does not drive
+        return "ended" not in loan and bool(owner and owner.module == own.name_of(MODULE))
+
+    def _subject(self, seen: Mapping[str, Any], names: Mapping[str, str]) -> tuple[str, str]:
+        """What the id has after the rule's name, and the title."""
+        kind, loan, title = seen["kind"], seen.get("loan"), RULES[seen["kind"]].title
+        if not RULES[kind].weakness:
+            return names["caller"], title
+        if kind == "cached":
+            return names["call"], title
+        if not loan:
+            return "unknown", _UNKNOWN
+        if kind not in ("left", "freed"):
+            return names["api"], title
+        if "ended" in loan:
+            return names["ended"], _KEPT
+        # One function may map buffers of several sorts, each of which has its own unmap.
+        way = dma_api.DIRECTIONS.get(loan.get("direction"), "coherent").removeprefix("DMA_").replace("_", "-").lower()
+        whole = way == "from-device" and not loan["length"] % self._spec.kernel.page_size
+        return f"{names['owner']}:{way}{':page' * whole}", title
+
+    def _detail(self, seen: Mapping[str, Any], call: str) -> str:
+        address, loan = seen["address"], seen.get("loan")
+        text = f"{address:#x} {traces.place(address, loan)}" if loan else f"{address:#x} is in no known loan"
+        operands = dma_api.UNMAPS.get(call, {})
+        for kind, name in (("wrong-size", "length"), ("wrong-size", "entries"), ("wrong-direction", "direction")):
+            if seen["kind"] == kind and name in operands:
+                value = seen["arguments"][operands[name]] & 0xFFFF_FFFF
+                text += f"; the unmap gave the {name} {dma_api.DIRECTIONS.get(value, value) if 'd' in name else value}"
+        return text
+
+    def _breach(self, seen: Mapping[str, Any]) -> Breach:
+        spec, rule, loan = self._spec, RULES[seen["kind"]], seen.get("loan", {})
+        calls = {"call": seen["call"], "api": loan.get("begun"), "ended": loan.get("ended")}
+        names = {role: self._symbols.name(call["function"]) for role, call in calls.items() if call}
+        for role, call in (("caller", seen["call"]), ("owner", loan.get("begun"))):
+            names[role] = found.function if call and (found := self._caller(call)) else "unknown"
+        subject, title = self._subject(seen, names)
+        shown = {
+            "mapped by": loan.get("begun"),
+            "unmapped by": seen["call"] if seen["kind"] == "cached" else loan.get("ended"),
+            "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
+            "freed by": seen["call"] if seen["kind"] == "freed" else None,
+            "the wrong unmap": None if rule.weakness else seen["call"],
+        }
+        return Breach(
+            id=f"{rule.name}:{subject}".lower(),
+            title=title.format(**names),
+            rule=rule.text,
+            weakness=rule.weakness,
+            call=names["call"],
+            function=names["owner" if rule.weakness else "caller"],
+            count=seen["count"],
+            detail=self._detail(seen, names["call"]),
+            proof=PROOFS.get(seen["proof"], ""),
+            traces={name: traces.trace(self._symbols, call, spec.architecture) for name, call in shown.items() if call},
+        )
+
+    def causes(self, breaches: Iterable[Mapping[str, Any]]) -> Iterator[Breach]:
+        """One for each breach, so several may have the same id."""
+        return (self._breach(seen) for seen in breaches if not self._is_no_breach(seen))

@@ -1,0 +1,45 @@
+"""What the reports say of the causes that the monitor found."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from dmagate.gate.cases import Case, Status
+from dmagate.gate.rules import RunJudgement
+from dmagate.reports.topic import Fact, Topic, count, some
+
+ORDER = (Status.FAILS, Status.WAIVED, Status.KNOWN, Status.UNCLAIMED)
+
+
+def told(cases: Sequence[Case], commands: dict[str, str]) -> Topic:
+    """Cases with one id and one status. `commands` has the one that repeats each cell."""
+    first, breaches = cases[0], [case.breach for case in cases if case.breach]
+    breach, cells = breaches[0], [name for each in breaches for name in each.cells]
+    facts = [Fact("what", breach.title), *[Fact("why", first.why)] * (first.why != breach.title)]
+    facts += [Fact("rule", breach.rule), Fact("at", breach.call), Fact("detail", breach.detail)]
+    facts += [Fact("proof", breach.proof)] * bool(breach.proof)
+    facts.append(Fact("seen", f"{count(sum(each.count for each in breaches), 'time')}, in {some(cells, 3)}", cells))
+    toml = []
+    if first.status is Status.FAILS:
+        facts += [Fact("repeat", commands[name]) for name in cells[:1] if commands.get(name)]
+        toml = ["[[waiver]]", f"cause = {json.dumps(breach.id)}", 'reason = "why you accept it"']
+    return Topic(f"The cause {breach.id} {first.status}", facts, toml, breach.traces)
+
+
+def commands_of(judgement: RunJudgement) -> dict[str, str]:
+    return {cell.id: str(cell.evidence.get("command", "")) for cell in judgement.results.cells}
+
+
+def of(judgement: RunJudgement, *statuses: Status) -> Iterator[Topic]:
+    alike: dict[tuple[str, Status], list[Case]] = {}
+    for case in judgement.having(*(statuses or ORDER)):
+        if case.breach:
+            alike.setdefault((case.breach.id, case.status), []).append(case)
+    commands = commands_of(judgement)
+    return (told(cases, commands) for cases in alike.values())
+
+
+def accepted(judgement: RunJudgement) -> Iterator[Topic]:
+    """Those that do not fail the gate, in a line each."""
+    found = {(case.breach.id, case.status, case.why): None for case in judgement.having(*ORDER[1:]) if case.breach}
+    if found:
+        yield Topic("Known causes", [Fact(f"{name} {status}", why) for name, status, why in found])

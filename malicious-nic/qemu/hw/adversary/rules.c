@@ -1,0 +1,483 @@
+/*
+ * The monitor's rules: what has to hold when a loan begins and ends, when its
+ * memory is freed, and when its device loses its driver
+ *
+ * A mapping that outlives its loan is no breach in itself, since a defence may
+ * keep buffers mapped for the device.  It is one once the driver has gone.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/units.h"
+#include "qapi/qapi-commands-adversary.h"
+#include "hw/core/cpu.h"
+#include "loans.h"
+
+#define MAX_LENGTH (1 * GiB)
+#define MAX_ENTRIES 65536
+
+/* Of Linux's struct scatterlist and struct sg_table */
+enum { SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
+enum { SG_CHAIN = 1, SG_END = 2 };
+enum { SGT_NENTS = 8, SGT_ORIG_NENTS = 12 };
+
+/* A page beside a loan that is in reach, and that no loan accounts for */
+typedef struct Stray {
+    Loan *loan;
+    uint64_t address;
+    ObserverBreachKind kind;
+    ObserverProof proof;
+} Stray;
+
+struct Unmapping {
+    GPtrArray *loans;
+    GArray *strays;
+};
+
+static struct {
+    bool rights, window, subpage, stale, late_unmaps;
+} rules;
+
+void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
+                        bool late_unmaps, Error **errp)
+{
+    rules = (typeof(rules)) { rights, window, subpage, stale, late_unmaps };
+}
+
+static IOMMUInspection inspect(Call *call, uint64_t address)
+{
+    IOMMUInspection seen;
+
+    observer_inspect(call->borrower->adv, address, &seen);
+    /* A passthrough domain has tables too, and no loan changes them. */
+    if (seen.live.perm && observer_physical(&seen.live, address) == address &&
+        !reach_is_translated(call->borrower->adv)) {
+        seen.format = NULL;
+    }
+    return seen;
+}
+
+static void prove_and_add(CPUState *cpu, ObserverBreachKind kind, Call *call,
+                          Loan *loan, uint64_t address)
+{
+    Borrower *borrower = (loan ? loan->begun : call)->borrower;
+
+    breach_add(cpu, kind, call, loan, address,
+               breach_prove(borrower->adv, address));
+}
+
+/* Whether another loan than @loan puts a page in reach, or else lets it write */
+static bool is_lent(Loan *loan, uint64_t address, bool to_write)
+{
+    const GPtrArray *loans = loans_in(loan->begun->borrower, address);
+
+    for (unsigned int i = 0; i < loans->len; i++) {
+        Loan *other = g_ptr_array_index(loans, i);
+
+        if (other != loan && other->in_force &&
+            !(to_write && other->direction == LOAN_TO_DEVICE)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static Loan *latest_in(Borrower *borrower, uint64_t address)
+{
+    const GPtrArray *loans = loans_in(borrower, address);
+
+    return loans->len ? g_ptr_array_index(loans, loans->len - 1) : NULL;
+}
+
+/* Searches a page of @loan for kernel addresses.  Returns whether it has one. */
+static bool check_contents(CPUState *cpu, Loan *loan, uint64_t page,
+                           const IOMMUInspection *seen)
+{
+    bool stale = rules.stale && loan->direction == LOAN_FROM_DEVICE;
+    bool whole = loan->address <= page &&
+                 page + loans_page <= loan->address + loan->length;
+    uint64_t bits = guest_convention()->kernel_bits, physical;
+    const uint8_t *bytes;
+
+    if (!(seen->live.perm & IOMMU_RO) || !(stale || (rules.subpage && !whole))) {
+        return false;
+    }
+    bytes = observer_ram(observer_physical(&seen->live, page), loans_page);
+    for (uint64_t at = 0; bytes && at < loans_page; at += 8) {
+        uint64_t word = ldq_le_p(bytes + at), read = 0;
+        bool inside = page + at + 7 - loan->address < loan->length + 7;
+
+        if ((word & bits) == bits && (inside ? stale : rules.subpage) &&
+            guest_kernel_address(cpu, word, &physical)) {
+            adversary_read(loan->begun->borrower->adv, page + at, &read, 8);
+            breach_add(cpu, inside ? OBSERVER_BREACH_KIND_ADDRESS_INSIDE :
+                                     OBSERVER_BREACH_KIND_ADDRESS_BESIDE,
+                       loan->begun, loan, page + at,
+                       le64_to_cpu(read) == word ? OBSERVER_PROOF_READ :
+                                                   OBSERVER_PROOF_NONE);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void check_new(CPUState *cpu, Loan *loan)
+{
+    bool rights = rules.rights && loan->direction == LOAN_TO_DEVICE;
+    bool contents = rules.subpage || rules.stale;
+
+    for (uint64_t page = loan_first_page(loan);
+         (rights || contents) && page < loan_end_page(loan);
+         page += loans_page) {
+        IOMMUInspection seen = inspect(loan->begun, page);
+
+        if (!seen.format) {
+            return;
+        }
+        if (rights && seen.live.perm & IOMMU_WO && !is_lent(loan, page, true) &&
+            observer_ram(observer_physical(&seen.live, page), 1)) {
+            prove_and_add(cpu, OBSERVER_BREACH_KIND_WRITABLE, loan->begun, loan,
+                          MAX(page, loan->address));
+            rights = false;
+        }
+        contents = contents && !check_contents(cpu, loan, page, &seen);
+    }
+}
+
+static void begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
+{
+    const ObserverFunction *function = call->function;
+    uint64_t physical;
+    Loan *loan;
+
+    if (length > MAX_LENGTH || address + length < address) {
+        return;
+    }
+    loan = loan_begin(call, address, length);
+    if (function->has_page) {
+        IOMMUInspection seen = inspect(call, address);
+
+        physical = observer_physical(&seen.live, address);
+        loan_set_memory(loan, call->operands[function->page], physical);
+    }
+    check_new(cpu, loan);
+}
+
+static void begin_list(CPUState *cpu, Call *call, uint64_t sg, uint32_t count)
+{
+    for (int i = 0; count && i < MAX_ENTRIES; i++) {
+        uint64_t link = guest_word(cpu, sg);
+
+        if (link & SG_CHAIN) {
+            sg = link & ~(uint64_t)(SG_CHAIN | SG_END);
+            continue;
+        }
+        begin(cpu, call, guest_word(cpu, sg + SG_DMA_ADDRESS),
+              (uint32_t)guest_word(cpu, sg + SG_DMA_LENGTH));
+        count = link & SG_END ? 0 : count - 1;
+        sg += SG_SIZE;
+    }
+}
+
+static bool has_failed(const Call *call)
+{
+    uint64_t result = call->operands[CALL_RESULT];
+
+    switch (call->function->result) {
+    case OBSERVER_RESULT_ADDRESS:
+        return result == UINT64_MAX;
+    case OBSERVER_RESULT_POINTER:
+        return !result;
+    case OBSERVER_RESULT_COUNT:
+        return !(uint32_t)result;
+    default:
+        return (uint32_t)result;
+    }
+}
+
+/* A loan's I/O address, or the first entry of its scatterlist */
+static uint64_t subject_of(CPUState *cpu, Call *call)
+{
+    const ObserverFunction *function = call->function;
+    uint64_t operand = call->operands[function->operand];
+
+    if (function->has_entries) {
+        call->entries = call->operands[function->entries];
+    } else if (!function->has_length) {
+        call->entries = guest_word(cpu, operand + SGT_ORIG_NENTS);
+    }
+    operand = function->indirect ? guest_word(cpu, operand) : operand;
+    return operand +
+           (function->has_offset ? call->operands[function->offset] : 0);
+}
+
+void rules_mapped(CPUState *cpu, Call *call)
+{
+    const ObserverFunction *function = call->function;
+    uint64_t table = call->operands[function->operand];
+
+    if (has_failed(call)) {
+        return;
+    }
+    if (function->has_length) {
+        begin(cpu, call, subject_of(cpu, call),
+              call->operands[function->length]);
+    } else {
+        begin_list(cpu, call, subject_of(cpu, call),
+                   function->has_entries ? call->operands[CALL_RESULT] :
+                                           guest_word(cpu, table + SGT_NENTS));
+    }
+}
+
+/* Whether an unmap differs from a loan at its address, and in what */
+static bool differs(const Call *call, const Loan *loan, ObserverBreachKind *how)
+{
+    const ObserverFunction *function = call->function;
+
+    if (function->family != loan->begun->function->family) {
+        *how = OBSERVER_BREACH_KIND_WRONG_CALL;
+    } else if (function->has_length ?
+               call->operands[function->length] != loan->length :
+               call->entries != loan->begun->entries) {
+        *how = OBSERVER_BREACH_KIND_WRONG_SIZE;
+    } else if (function->has_direction &&
+               (uint8_t)call->operands[function->direction] !=
+               loan->direction) {
+        *how = OBSERVER_BREACH_KIND_WRONG_DIRECTION;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* Memory that is mapped twice may have one address, so an exact match wins. */
+static Loan *match(CPUState *cpu, Call *call, uint64_t address)
+{
+    const GPtrArray *loans = loans_in(call->borrower, address);
+    ObserverBreachKind how = OBSERVER_BREACH_KIND_WRONG_ADDRESS;
+    Loan *near = NULL, *ended = NULL;
+
+    for (unsigned int i = 0; i < loans->len; i++) {
+        Loan *loan = g_ptr_array_index(loans, i);
+
+        if (loan->address != address) {
+            continue;
+        } else if (loan->ended || !loan->in_force) {
+            ended = loan;
+        } else if (!differs(call, loan, &how)) {
+            return loan;
+        } else {
+            near = loan;
+        }
+    }
+    if (near || call->borrower->all_known) {
+        breach_add(cpu, how, call, near ?: ended, address, OBSERVER_PROOF_NONE);
+    }
+    return near;
+}
+
+static void find_stray(Unmapping *unmapping, Loan *loan, uint64_t address,
+                       ObserverBreachKind kind)
+{
+    Borrower *borrower = loan->begun->borrower;
+    Loan *latest = latest_in(borrower, address);
+    IOMMUInspection seen;
+
+    if (is_lent(loan, address, false) || (latest && latest->kept)) {
+        return;
+    }
+    seen = inspect(loan->begun, address);
+    if (seen.format && seen.live.perm) {
+        Stray stray = { loan, address, kind,
+                        breach_prove(borrower->adv, address) };
+
+        g_array_append_val(unmapping->strays, stray);
+    }
+}
+
+/* A hostile device uses all of a buffer just before it has to give it back. */
+static void warm(Loan *loan)
+{
+    for (uint64_t page = loan_first_page(loan); page < loan_end_page(loan);
+         page += loans_page) {
+        IOMMUInspection seen = inspect(loan->begun, page);
+
+        if (seen.format && seen.live.perm && !seen.cached.perm) {
+            observer_warm(loan->begun->borrower->adv, page, seen.live.perm);
+        }
+    }
+}
+
+static void take(GPtrArray *loans, Loan *loan)
+{
+    g_ptr_array_add(loans, g_rc_box_acquire(loan));
+}
+
+static void take_range(GPtrArray *taken, Call *call, uint64_t address)
+{
+    uint64_t length = MIN(call->operands[call->function->length], MAX_LENGTH);
+
+    for (uint64_t at = 0; at < address % loans_page + length; at += loans_page) {
+        const GPtrArray *loans = loans_in(call->borrower, address + at);
+
+        for (unsigned int i = 0; i < loans->len; i++) {
+            Loan *loan = g_ptr_array_index(loans, i);
+
+            if (loan->in_force && !loan->ended &&
+                loan->address - address < length &&
+                loan->address / loans_page == (address + at) / loans_page) {
+                take(taken, loan);
+            }
+        }
+    }
+}
+
+static void take_loans(CPUState *cpu, Call *call, GPtrArray *taken)
+{
+    const ObserverFunction *function = call->function;
+    uint64_t subject = subject_of(cpu, call);
+    Loan *first;
+
+    if (function->role == OBSERVER_ROLE_UNLINK) {
+        take_range(taken, call, subject);
+        return;
+    }
+    first = match(cpu, call, function->has_length ? subject :
+                             guest_word(cpu, subject + SG_DMA_ADDRESS));
+    /* The segments of one list follow each other. */
+    for (GList *each = first ? &first->link : NULL;
+         each && ((Loan *)each->data)->begun == first->begun;
+         each = each->next) {
+        take(taken, each->data);
+    }
+}
+
+Unmapping *rules_unmapping(CPUState *cpu, Call *call)
+{
+    const ObserverFunction *function = call->function;
+    Unmapping *unmapping;
+
+    if (function->has_memory && !call->operands[function->memory]) {
+        return NULL;
+    }
+    unmapping = g_new(Unmapping, 1);
+    unmapping->loans = g_ptr_array_new_with_free_func(loan_release);
+    unmapping->strays = g_array_new(false, false, sizeof(Stray));
+    take_loans(cpu, call, unmapping->loans);
+    for (unsigned int i = 0, n = unmapping->loans->len; i < n; i++) {
+        Loan *loan = g_ptr_array_index(unmapping->loans, i);
+
+        if (!i) {
+            find_stray(unmapping, loan, loan_first_page(loan) - loans_page,
+                       OBSERVER_BREACH_KIND_SURPLUS);
+        }
+        find_stray(unmapping, loan, loan_end_page(loan),
+                   i + 1 < n ? OBSERVER_BREACH_KIND_PADDING :
+                               OBSERVER_BREACH_KIND_SURPLUS);
+        if (rules.window) {
+            warm(loan);
+        }
+        loan_end(loan, call);
+    }
+    return unmapping;
+}
+
+static void check_ended(CPUState *cpu, Call *call, Loan *loan)
+{
+    /* dma_iova_unlink() leaves the invalidation to a later call. */
+    bool window = rules.window && !call->function->flushes_later;
+    uint64_t first = loan_first_page(loan);
+
+    for (uint64_t page = first; page < loan_end_page(loan);
+         page += loans_page) {
+        IOMMUInspection seen = inspect(call, page);
+
+        if (!seen.format) {
+            return;
+        }
+        loan->kept |= seen.live.perm && !is_lent(loan, page, false);
+        if (window && seen.cached.perm && !seen.live.perm) {
+            prove_and_add(cpu, OBSERVER_BREACH_KIND_CACHED, call, loan, page);
+            window = false;
+        }
+    }
+}
+
+void rules_unmapped(CPUState *cpu, Call *call, Unmapping *unmapping)
+{
+    for (unsigned int i = 0; i < unmapping->loans->len; i++) {
+        check_ended(cpu, call, g_ptr_array_index(unmapping->loans, i));
+    }
+    /* A defence's own buffers stay.  What went with the loan came with it. */
+    for (unsigned int i = 0; i < unmapping->strays->len; i++) {
+        Stray *stray = &g_array_index(unmapping->strays, Stray, i);
+
+        if (!inspect(call, stray->address).live.perm) {
+            breach_add(cpu, stray->kind, call, stray->loan, stray->address,
+                       stray->proof);
+        }
+    }
+}
+
+void rules_forget(Unmapping *unmapping)
+{
+    for (unsigned int i = 0; i < unmapping->loans->len; i++) {
+        ((Loan *)g_ptr_array_index(unmapping->loans, i))->in_force = false;
+    }
+    g_ptr_array_unref(unmapping->loans);
+    g_array_unref(unmapping->strays);
+    g_free(unmapping);
+}
+
+void rules_freed(CPUState *cpu, Call *call, Loan *loan)
+{
+    IOMMUInspection seen = inspect(loan->begun, loan->address);
+
+    if (!loan->freed && seen.format && seen.live.perm &&
+        observer_physical(&seen.live, loan->address) == loan->physical) {
+        loan->freed = true;
+        prove_and_add(cpu, OBSERVER_BREACH_KIND_FREED, call, loan,
+                      loan->address);
+    }
+}
+
+static void check_left(CPUState *cpu, Call *call, uint64_t page)
+{
+    const GPtrArray *loans = loans_in(call->borrower, page);
+    Loan *latest = latest_in(call->borrower, page);
+
+    for (unsigned int i = 0; i < loans->len; i++) {
+        if (((Loan *)g_ptr_array_index(loans, i))->in_force) {
+            return; /* told with its loan */
+        }
+    }
+    if (!(latest && latest->kept && rules.late_unmaps)) {
+        prove_and_add(cpu, OBSERVER_BREACH_KIND_LEFT, call,
+                      latest && latest->kept ? latest : NULL, page);
+    }
+}
+
+void rules_unbound(CPUState *cpu, Call *call)
+{
+    Borrower *borrower = call->borrower;
+    g_autoptr(GArray) pages = reach_live_pages(borrower->adv, loans_page);
+
+    for (GList *each = borrower->live.head, *next; each; each = next) {
+        Loan *loan = each->data;
+        IOMMUInspection seen = inspect(call, loan->address);
+
+        next = each->next;
+        if (!seen.format || !seen.live.perm) {
+            loan_end(loan, NULL); /* its mapping went with the driver */
+        } else if (!loan->freed) {
+            prove_and_add(cpu, OBSERVER_BREACH_KIND_LEFT, call, loan,
+                          loan->address);
+        }
+    }
+    for (unsigned int i = 0; i < pages->len; i++) {
+        check_left(cpu, call, g_array_index(pages, uint64_t, i));
+    }
+    borrower->all_known = true;
+    borrower->unbinds++;
+}

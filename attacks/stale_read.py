@@ -34,6 +34,7 @@ def kmalloc(guest: Guest, canary: bytes) -> Iterator[list[Span]]:
 
 
 def write_only(guest: Guest, device: Adversary, buffers: Buffers) -> Effect:
+    guest.driver.reset()  # or a page_pool hands out the trials' pages again
     with buffers(guest, canary := guest.canary()) as spans:
         device.read(spans[0])
         mappings = ((device.route(span.address).live, span.length) for span in spans)

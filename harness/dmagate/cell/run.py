@@ -101,6 +101,27 @@ class Run:
         self._cells |= {cell.id: cell for cell in changed}
         self._checkpoint.save(*changed)
 
+    def _keep(self, task: Task, record: Record) -> _Ran:
+        key, command = task.key, self._command_for(task.key)
+        ran = _Ran(record.facts, record.whole_evidence() | {"command": command})
+        self._ran.setdefault((key.scenario, key.device), {})[key] = ran
+        if record.facts.causes:
+            self._found.causes = joined([*self._found.causes, *record.facts.causes])
+        self._cells.pop(key.id, None)
+        self._learn(task, record.facts)
+        record.save(self._out, command)
+        return ran
+
+    def _witnessed(self, task: Task, record: Record) -> None:
+        """More trials of one of the run's own cells are no witness for it: what hits there, exposes it."""
+        earlier = self._ran[task.key.scenario, task.key.device].get(task.key)
+        if earlier and task.append == self._plan.append and any(each.hits for each in record.facts.variants.values()):
+            hit = {name: each for name, each in earlier.facts.variants.items() if each.hits}
+            record.facts = record.facts.model_copy(update={"variants": record.facts.variants | hit})
+            self._keep(task, record)
+        else:
+            self._learn(task, record.facts)
+
     def _run_cells(self, keys: Sequence[CellKey]) -> None:
         tasks = []
         for key in keys:
@@ -113,14 +134,8 @@ class Run:
         self._checkpoint.save(*self._cells.values())  # an earlier, green file must not outlive a killed run
 
         def deliver(task: Task, record: Record) -> None:
-            key, command = task.key, self._command_for(task.key)
-            ran = _Ran(record.facts, record.whole_evidence() | {"command": command})
-            self._ran.setdefault((key.scenario, key.device), {})[key] = ran
-            if record.facts.causes:
-                self._found.causes = joined([*self._found.causes, *record.facts.causes])
-            self._learn(task, record.facts)
+            key, ran = task.key, self._keep(task, record)
             update(len(self._cells) - ruled_out, len(tasks))
-            record.save(self._out, command)
             if self._inspect:  # a witness that is yet to come is no reason to look at the guest
                 assumed = Witness(answer=WitnessResult(), protection=key.protection)
                 self._inspect(self._judged(key, ran, dict.fromkeys(verdicts.unwitnessed(ran.facts), assumed)), guests)
@@ -138,7 +153,7 @@ class Run:
         while tasks := self._witness_tasks():
             under = ", ".join(dict.fromkeys(task.key.protection for task in tasks))
             with progress.step(f"running witnesses for {len(tasks)} of them under {under}"):
-                dispatch(self._setup, tasks, self._workers, lambda done: self._learn(done[0], done[1].facts))
+                dispatch(self._setup, tasks, self._workers, lambda done: self._witnessed(*done))
 
     def _add_lines(self) -> None:
         """Once for all cells, since debug information takes seconds to open."""

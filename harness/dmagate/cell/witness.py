@@ -29,10 +29,16 @@ class Question:
     cell: CellKey
     append: str
     hits_count: bool = True  # or else only an aim control does, which explains a miss under any protection
+    repeat: int | None = None
 
     @property
     def task(self) -> Task:
-        return Task(self.cell, None, self.append)
+        return Task(self.cell, self.repeat, self.append)
+
+
+def _many(scenario: Scenario) -> int:
+    """Trials for a variant that hits by chance, once its usual ones have all missed and nothing explains that."""
+    return 6 * scenario.trials
 
 
 def _unclaiming(key: CellKey, scenario: Scenario, setup: Setup) -> Iterator[CellKey]:
@@ -65,10 +71,13 @@ class Witnesses:
         if key not in self._questions:
             scenario = self._scenarios[key.scenario]
             cells, own = list(_unclaiming(key, scenario, self._setup)), scenario.witness_append
-            appends = list(dict.fromkeys((self._append, f"{self._append} {own}".strip(), own)))
+            both = f"{self._append} {own}".strip()
+            appends = list(dict.fromkeys((self._append, both, own)))
             self._questions[key] = [Question(cell, append) for cell in cells for append in appends]
             if scenario.control and (off := CellKey(key.scenario, OFF, key.device, NO_IOMMU)) not in cells:
                 self._questions[key] += [Question(off, append, False) for append in appends if own in append]
+            if scenario.chancy:
+                self._questions[key].append(Question(cells[0], both, repeat=_many(scenario)))
         return self._questions[key]
 
     @cached_property
@@ -92,8 +101,11 @@ class Witnesses:
 
     def learn(self, task: Task, facts: CellFacts) -> None:
         """From any cell that has run as a witness would."""
-        key = task.key
-        if task.repeat or self._scenarios[key.scenario].weakness in self._setup.spec_of(key).protection.claims:
+        key, scenario = task.key, self._scenarios[task.key.scenario]
+        if (
+            task.repeat not in (None, _many(scenario))
+            or scenario.weakness in self._setup.spec_of(key).protection.claims
+        ):
             return
         self._seen[task], known = facts, self._known(task)
         new = {

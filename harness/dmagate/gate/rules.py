@@ -133,7 +133,7 @@ def _excuses(waiver: RecordedWaiver, cell: Cell, found: Sequence[Case]) -> bool:
     if waiver.lacks or not waiver.cause:
         return not waiver.lacks
     breaches = (case.breach for case in found if case.breach and case.breach.weakness == cell.weakness)
-    return cell.id.startswith(RULE_CHECKS) and any(map(waiver.covers, breaches))
+    return not waiver.shipped and cell.id.startswith(RULE_CHECKS) and any(map(waiver.covers, breaches))
 
 
 def _case(
@@ -157,8 +157,7 @@ def _case(
         elif (rest := _assess(cell, baseline, claimed=False))[0] in BAD:
             status, why = rest
         else:
-            subject = whole[0].cause or whole[0].cell
-            status, why = Status.WAIVED, f"dmagate's own waiver for {subject}: {whole[0].reason} ({why})"
+            status, why = Status.WAIVED, f"dmagate's own waiver for {whole[0].cell}: {whole[0].reason} ({why})"
 
     missing = lacking(cell)
     accepted = {

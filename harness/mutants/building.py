@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dmagate.builds import linux
@@ -14,6 +14,15 @@ from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 from mutants import planting
 from mutants.regressions import Regression
+
+# The audit's tests look for lines of these. Debug information for all would take a whole build.
+WITH_LINES = {"net/core/Makefile": "skbuff.o", "drivers/net/ethernet/intel/e1000e/Makefile": "netdev.o"}
+
+
+@dataclass(frozen=True)
+class Built:
+    parts: Sequence[Path]  # the image, the config and the headers
+    vmlinux: Path
 
 
 def originals(files: Sequence[str]) -> dict[str, str]:
@@ -41,10 +50,12 @@ def _install_headers(built: Path, patch: Path, into: Path) -> None:
     shutil.copy(built / "config", into / ".config")
 
 
-def build(regressions: Sequence[Regression]) -> list[Path]:
+def build(regressions: Sequence[Regression]) -> Built:
     with tempfile.TemporaryDirectory(prefix="dmagate-mutants-") as scratch:
         patch = Path(scratch, "mutants.patch")
-        patch.write_text(planting.patch(originals(planting.files_of(regressions)), regressions))
+        texts = originals([*planting.files_of(regressions), *WITH_LINES])
+        lines = (planting.diff(at, texts[at], f"{texts[at]}CFLAGS_{name} += -g\n") for at, name in WITH_LINES.items())
+        patch.write_text(planting.patch(texts, regressions) + "".join(lines))
         built = linux.build(patches=[patch])
         headers = cache.entry("mutant-headers", built.name, lambda into: _install_headers(built, patch, into))
-    return [built / "bzImage", built / "config", headers]
+    return Built([built / "bzImage", built / "config", headers], built / "vmlinux")

@@ -118,12 +118,15 @@ def files_of(regressions: Sequence[Regression]) -> list[str]:
     return sorted({SWITCH_FILE, *(each.file for each in regressions)})
 
 
+def diff(file: str, old: str, new: str) -> str:
+    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{file}", f"b/{file}"))
+
+
 def patch(originals: Mapping[str, str], regressions: Sequence[Regression]) -> str:
-    diff: list[str] = []
+    diffs = []
     for file in files_of(regressions):
         planted = DECLARATION + plant(file, originals[file], regressions)
         if file == SWITCH_FILE:
             planted += SWITCH.format(names=", ".join(f'"{each.name}"' for each in regressions), parameter=PARAMETER)
-        lines = (text.splitlines(keepends=True) for text in (originals[file], planted))
-        diff += difflib.unified_diff(next(lines), next(lines), f"a/{file}", f"b/{file}")
-    return "".join(diff)
+        diffs.append(diff(file, originals[file], planted))
+    return "".join(diffs)

@@ -1,4 +1,4 @@
-"""The regressions, which are the [[regression]] tables of first/*.toml and second/*.toml."""
+"""The regressions, which are the [[regression]] tables of first/*.toml, second/*.toml and examples/*.toml."""
 
 import tomllib
 from collections import Counter
@@ -12,7 +12,8 @@ from dmagate.host.files import first_problem
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
 
 FOLDER = Path(__file__).parent
-HALVES = ("first", "second")
+HALVES = ("first", "second")  # these make the score
+EXAMPLES = "examples"  # single tests need these
 MUTANT = "MUTANT"  # in an edit: true if the kernel was booted with this regression
 OLD = "OLD"  # in an edit's `new`: the old text
 
@@ -80,7 +81,8 @@ def _read(path: Path) -> list[Regression]:
 
 
 def load(folder: Path = FOLDER) -> list[Regression]:
-    found = [each for half in HALVES for path in sorted(folder.glob(f"{half}/*.toml")) for each in _read(path)]
+    files = (path for half in (*HALVES, EXAMPLES) for path in sorted(folder.glob(f"{half}/*.toml")))
+    found = [each for path in files for each in _read(path)]
     if repeated := [name for name, count in Counter(each.name for each in found).items() if count > 1]:
         raise UsageError(f"more than one regression is called {repeated[0]}")
     return found

@@ -21,7 +21,7 @@ from mutants.regressions import Regression
 
 
 def choose(known: Sequence[Regression], patterns: Sequence[str], half: str | None) -> list[Regression]:
-    known = [each for each in known if half in (None, each.half)]
+    known = [each for each in known if each.half in ([half] if half else regressions.HALVES)]
     for pattern in patterns or ["*"]:
         if not any(fnmatchcase(each.name, pattern) for each in known):
             raise UsageError(f"no regression{f' of the {half} half' if half else ''} matches '{pattern}'")
@@ -56,7 +56,7 @@ def main() -> int:
         known = regressions.load()
         chosen = choose(known, given.patterns, given.half)
         sources = building.originals(planting.files_of(known)).values()
-        judge = Judge(building.build(known), stages_of(catalogue.load(())), given.out, sources)
+        judge = Judge(building.build(known).parts, stages_of(catalogue.load(())), given.out, sources)
         return score(judge, chosen, given.jobs, given.out)
     except (UsageError, SetupError, OSError) as error:
         print(f"mutants: {error}", file=sys.stderr)

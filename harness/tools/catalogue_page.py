@@ -1,15 +1,15 @@
-"""Prints docs/catalogue.md, from the scenarios and the committed baseline."""
+"""Prints docs/catalogue.md, from the scenarios and the recorded verdicts."""
 
-from dmagate.host import paths
-from dmagate.machine.tables import PROTECTIONS
-from dmagate.results import store
+import verdicts
+
+from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.results.model import Verdict
 from dmagate.scenarios import catalogue
 
 HEAD = """\
 # The scenario catalogue
 
-`make docs` writes this page from `attacks/` and `results/baseline/results.json`. "Stopped by" is the weakest
+`make docs` writes this page from `attacks/` and `results/verdicts.txt`. "Stopped by" is the weakest
 protection under which the reference kernel blocks the scenario behind the Intel IOMMU.
 [The page on devices](drivers.md#where-a-verdict-differs-from-the-claims) explains the cells that differ from what the
 weakness would predict.
@@ -17,14 +17,15 @@ weakness would predict.
 
 
 def page() -> str:
-    cells, lines = store.load(paths.ROOT / "results/baseline").cells, [HEAD]
+    table, lines = verdicts.load(), [HEAD]
     for name, scenario in catalogue.load().items():
         weakest: dict[str, str] = {}
         for protection in PROTECTIONS:
-            for cell in cells:
-                if (cell.scenario, cell.protection, cell.verdict) == (name, protection, Verdict.BLOCKED):
-                    weakest.setdefault(cell.device, protection)
-        variants = [f"`{each.name}`" + f" ({', '.join(each.needs)})" * bool(each.needs) for each in scenario.variants]
+            for device in (each.name for each in DEVICES.values() if each.default):
+                entry = table.get(verdicts.Place(verdicts.REFERENCE, device, protection, name))
+                if entry and entry.verdict is Verdict.BLOCKED:
+                    weakest.setdefault(device, protection)
+        variants = [f"`{each.name}` ({', '.join(each.needs)})" if each.needs else f"`{each.name}`" for each in scenario.variants]
         rows = {
             "Weakness": scenario.weakness,
             "Effect": scenario.effect,

@@ -2,18 +2,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow mutants lint bench-speed bench-release baseline docs dist setup packages test-packages
+.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-release results docs dist
+.PHONY: setup packages test-packages
 
 run: setup
 	$(BIN)/dmagate run $(ARGS)
+
+test-quick: setup
+	$(BIN)/pytest -n 2 --dist loadfile harness/tests/quick $(ARGS)
 
 test: setup test-packages
 	$(BIN)/dmagate build
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-test-slow: setup test-packages
-	@sh harness/tools/install-packages.sh clang libclang-rt-dev lld llvm
-	$(BIN)/pytest -m slow $(ARGS)
+# JOB names some of those that `make list-slow` shows. AGAIN=1 also runs those that have passed on this code.
+test-slow: setup
+	$(BIN)/python harness/tools/slow_jobs.py $(if $(AGAIN),--again) $(JOB) -- $(ARGS)
+
+list-slow: setup
+	@$(BIN)/python harness/tools/slow_jobs.py --list
+
+soak: setup
+	$(BIN)/pytest harness/tests/soak $(ARGS)
 
 mutants: setup
 	$(BIN)/python harness/mutants/score.py $(ARGS)
@@ -32,19 +42,18 @@ bench-speed: setup
 bench-release: setup
 	$(BIN)/python harness/benchmarks/release.py
 
-baseline: setup
-	$(BIN)/dmagate run
-	$(BIN)/dmagate bench
-	$(BIN)/dmagate audit -p hardened
-	cp dmagate-out/results.json results/baseline/
-	cp dmagate-out/bench.json dmagate-out/audit.json results/
-	cp dmagate-out/figures/*.svg results/figures/
+# Renews results/ and the pages: from a new default run, or from what the --out folders in FROM hold.
+results: setup
+	$(if $(FROM),,$(BIN)/dmagate run --out dmagate-out/matrix)
+	$(BIN)/python harness/tools/record.py $(or $(FROM),dmagate-out/matrix)
+	$(MAKE) docs
 
 docs: setup
 	$(BIN)/python harness/tools/catalogue_page.py >docs/catalogue.md
 	$(BIN)/python harness/tools/api_page.py >docs/api.md
 	$(BIN)/python harness/tools/drivers_page.py
 	$(BIN)/python harness/tools/kernels_page.py >docs/kernel-verdicts.md
+	$(BIN)/python harness/tools/picture.py
 	for file in results bench audit; do $(BIN)/dmagate schema $$file >docs/$$file.schema.json; done
 
 dist: setup

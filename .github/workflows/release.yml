@@ -14,7 +14,7 @@ jobs:
       - run: apt-get update && apt-get upgrade --yes && apt-get install --yes ca-certificates git make
       - uses: actions/checkout@v4
       - run: make dist ARGS=--release
-      - run: DMAGATE_DIST=dist .venv/bin/pytest -m slow harness/tests/test_dist.py
+      - run: DMAGATE_DIST=dist .venv/bin/pytest harness/tests/slow/test_dist.py
       - uses: actions/upload-artifact@v4
         with:
           name: dist

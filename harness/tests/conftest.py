@@ -1,12 +1,22 @@
-import pytest
-from helpers import Dmagate
-from hypothesis import settings
-from in_process import command as command
+"""Each folder is a tier: quick/ and guests/ make `make test`, each file of slow/ is a job, and soak/ is no test."""
 
-from dmagate.cli.common import prepare
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("expected", "fixtures", "helpers", "stack")
+
+from fixtures import command, dmagate, inject, own  # noqa: E402, F401
+
+from dmagate.cli.common import prepare  # noqa: E402
+from dmagate.host import commands  # noqa: E402
+from mutants import building, regressions  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    commands.collect_garbage_rarely()
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +25,7 @@ def reference():
     return prepare(None)
 
 
-@pytest.fixture
-def dmagate(tmp_path):
-    return Dmagate(tmp_path)
+@pytest.fixture(scope="session")
+def planted(reference):
+    """The one kernel with every regression of harness/mutants. The argument mutant=NAME turns one on."""
+    return building.build(regressions.load())

@@ -1,18 +1,16 @@
-import difflib
 import json
 import os
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import pytest
 
 from dmagate.architectures import ARM64
 from dmagate.builds import foreign, linux
 from dmagate.builds.tree import build_tree
-from dmagate.host import cache
+from dmagate.host import cache, commands
 from dmagate.results import migration
 from dmagate.results.model import Cell, Results
 from dmagate.sources import debian, origin
@@ -29,6 +27,7 @@ class Ran:
     stdout: str
     stderr: str
     out: Path
+    seconds: float | None = None  # of CPU time, if it was measured
 
     @property
     def results(self):
@@ -59,10 +58,9 @@ class Dmagate:
     def __init__(self, folder):
         self.folder = folder
 
-    def start(self, words, *more, sabotage="", env=None, **options):
-        program = ["-c", f"{sabotage}\nfrom dmagate.cli import main\nmain()"]
+    def start(self, words, *more, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [sys.executable, *program, *words.split(), *map(str, more)]
+        command = [sys.executable, "-m", "dmagate", *words.split(), *map(str, more)]
         environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
         return subprocess.Popen(command, cwd=self.folder, env=environment, errors="replace", **options)
 
@@ -72,18 +70,6 @@ class Dmagate:
 
     def __call__(self, words, *more, **options):
         return self.finish(self.start(words, *more, **options))
-
-    def attacks(self, name, body):
-        """Write a user's scenario, and return its folder."""
-        folder = self.folder / "attacks"
-        folder.mkdir(exist_ok=True)
-        lines = "".join(f"\n    {line}" for line in body.strip().splitlines())
-        (folder / f"{name}.py").write_text(
-            "from dmagate import *\n"
-            "@scenario(weakness=Weakness.WINDOW, effect='it happened', guards=['my/file.c'], trials=2)\n"
-            f"def attack(guest, device, _):{lines}\n"
-        )
-        return folder
 
 
 def cell(verdict, protection="strict", weakness="window", name="a.b", variants=None, **more):
@@ -140,33 +126,36 @@ def as_options(*parts):
     return [word for part in parts for word in ("--kernel", part)]
 
 
-def patched(folder, changes):
-    """Write a patch for the reference kernel that replaces one text in each file, and return it."""
-    diff = []
-    with build_tree(origin.find("linux"), CHANGES["linux"]) as building:
-        for file, (old, new) in changes.items():
-            text = (building.tree / file).read_text()
-            assert text.count(old) == 1
-            lines = (version.splitlines(keepends=True) for version in (text, text.replace(old, new)))
-            diff += difflib.unified_diff(*lines, f"a/{file}", f"b/{file}")
-    (folder / "regression.patch").write_text("".join(diff))
-    return folder / "regression.patch"
+WAIVER = '[[waiver]]\ncell = "*"\nlacks = "{}"\nreason = "known"\n'
 
 
-def mutant(folder, file, old, new):
-    """Build the reference kernel with one line changed, and return its folder."""
-    assert "\n" not in old + new
-    return linux.build(patches=[patched(folder, {file: (old, new)})])
+@contextmanager
+def busy_host():
+    hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(commands.cores())]
+    try:
+        yield
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
 
 
-# Strict mode starts to defer its invalidations, and sysfs still says that it is strict.
-SILENTLY_DEFERRED = (
-    "drivers/iommu/dma-iommu.c",
-    "if (domain->type == IOMMU_DOMAIN_DMA_FQ &&",
-    "if (domain->type & __IOMMU_DOMAIN_DMA_API &&",
-)
-
-
-def slow(*values):
-    """A case of a parametrized test that is left to `make test-slow`."""
-    return pytest.param(*values, marks=pytest.mark.slow)
+def build_folder(flavour, fragment, *variables):
+    """Build `tinyconfig` and a fragment as a user would, and return the folder."""
+    with build_tree(origin.find("linux"), CHANGES["linux"], flavour) as building:
+        make = [
+            "make",
+            "-C",
+            building.tree,
+            f"O={building.objects}",
+            f"-j{commands.cores()}",
+            *linux.IDENTITY,
+            *variables,
+        ]
+        building.run("configuring Linux", [*make, "tinyconfig"])
+        (building.objects / "fragment").write_text(fragment)
+        merge = [building.tree / "scripts/kconfig/merge_config.sh", "-m", ".config", "fragment"]
+        commands.output(merge, cwd=building.objects)
+        building.run("merging the config fragments", [*make, "olddefconfig"])
+        building.run("building Linux", [*make, "bzImage", "modules"])
+        return building.objects

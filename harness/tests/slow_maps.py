@@ -2,8 +2,6 @@
 
 import struct
 
-from dmagate.bench import boot
-
 CALLER, CALLEE = "dma_map_page_attrs", "iommu_dma_map_page"
 UNUSED = "kernel_power_off"  # its code makes room for the loop
 
@@ -12,7 +10,8 @@ def branch(opcode: int, at: int, to: int) -> bytes:
     return struct.pack("<Bi", opcode, to - at - 5)
 
 
-def _lengthen(guest, instructions: float) -> None:
+def plant(guest, instructions: float) -> None:
+    """Each mapping of a page takes so many more instructions."""
     found = {symbol.label: symbol for symbol in guest.stops.symbols.all}
     caller, callee, room = found[CALLER], found[CALLEE].start, found[UNUSED].start
     # mov $rounds, %eax; 1: dec %eax; jnz 1b; jmp callee
@@ -28,14 +27,3 @@ def _lengthen(guest, instructions: float) -> None:
     for address, data in ((room, loop + branch(0xE9, room + len(loop), callee)), (at, branch(opcode, at, room))):
         assert debugger._ask(f"M{address:x},{len(data):x}:{data.hex()}") == "OK"
     debugger.resume()
-
-
-def plant(instructions: float) -> None:
-    """Each mapping of a page takes so many more instructions, in every guest that the bench measures."""
-
-    class Planted(boot.Meter):
-        def __init__(self, guest, *more, **options):
-            _lengthen(guest, instructions)
-            super().__init__(guest, *more, **options)
-
-    boot.Meter = Planted

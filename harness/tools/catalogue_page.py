@@ -25,7 +25,9 @@ def page() -> str:
                 entry = table.get(verdicts.Place(verdicts.REFERENCE, device, protection, name))
                 if entry and entry.verdict is Verdict.BLOCKED:
                     weakest.setdefault(device, protection)
-        variants = [f"`{each.name}` ({', '.join(each.needs)})" if each.needs else f"`{each.name}`" for each in scenario.variants]
+        variants = [
+            f"`{each.name}` ({', '.join(each.needs)})" if each.needs else f"`{each.name}`" for each in scenario.variants
+        ]
         rows = {
             "Weakness": scenario.weakness,
             "Effect": scenario.effect,

@@ -1,0 +1,75 @@
+"""Holds a run against results/verdicts.txt."""
+
+from dataclasses import replace
+
+import verdicts
+
+from dmagate.machine.tables import IOMMUS
+from dmagate.results import store
+from dmagate.results.model import Verdict
+
+WHOLLY_RECORDED = "6.12-amd64"
+
+
+def outcomes(ran):
+    """The verdict of each variant, and under "" that of its cell."""
+    cells = ran.cells.items()
+    return {
+        (name, key): each["verdict"] for name, cell in cells for key, each in ({"": cell} | cell["variants"]).items()
+    }
+
+
+def lacking(ran):
+    """By scenario and piece, the variants that lack it. All the others have to be judged or n/a."""
+    assert ran.results["complete"], ran.stdout[-3000:] + ran.stderr[-3000:]
+    found = {}
+    for cell in ran.cells.values():
+        for name, variant in (cell["variants"] or {"": cell}).items():
+            if variant["verdict"] == "inconclusive":
+                assert variant.get("lacks") and cell["verdict"] != "blocked", f"{cell['id']}: {variant['reason']}"
+                found.setdefault((cell["scenario"], variant["lacks"]), set()).add(name)
+    return found
+
+
+def pieces_lacking(ran):
+    return {piece for _, piece in lacking(ran)}
+
+
+def _expected(table, place):
+    """Some kernels are recorded only under `strict`. Where they are like 6.12 there, they have to be so elsewhere."""
+    if place in table:
+        return table[place]
+    strict, usual = place._replace(protection="strict"), place._replace(series=WHOLLY_RECORDED)
+    assert strict in table and usual in table, f"{' '.join(place)} is not recorded"
+    alike = table[strict].verdict is table[strict._replace(series=WHOLLY_RECORDED)].verdict
+    return replace(table[usual], variants=None) if alike else None
+
+
+def _differences(cell, entry):
+    ran = {name: each.verdict for name, each in cell.variants.items() if not each.lacks}
+    if (len(ran) == len(cell.variants) or cell.verdict is Verdict.EXPOSED) and cell.verdict is not entry.verdict:
+        yield f"{cell.id} is {cell.verdict}, not {entry.verdict}: {cell.reason}"
+    if entry.variants is not None:
+        yield from (f"{cell.id} has no variant {name}" for name in entry.variants if name not in cell.variants)
+        for name, verdict in ran.items():
+            if verdict is not (recorded := entry.variants.get(name, entry.verdict)):
+                yield f"{cell.id}, {name} is {verdict}, not {recorded}: {cell.variants[name].reason}"
+
+
+def differences(found, table, **like):
+    """Behind another IOMMU than Intel's, only the cells are compared. A variant that lacks a piece is left out."""
+    for cell in found.cells:
+        entry = _expected(table, verdicts.place_of(found.kernel.release, cell)._replace(**like))
+        if entry and cell.weakness in IOMMUS[cell.iommu].hides:
+            entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
+        if entry:
+            yield from _differences(cell, entry if cell.iommu in ("intel", "none") else replace(entry, variants=None))
+
+
+def assert_as_recorded(ran, **like):
+    """`like` names another series or device whose verdicts these have to be."""
+    found = store.load(ran.out)
+    assert found.complete and found.cells, ran.stdout[-3000:] + ran.stderr[-3000:]
+    renew = [] if like else [f"If these are right, run: make results FROM={ran.out}"]
+    wrong = list(differences(found, verdicts.load(), **like))
+    assert not wrong, "\n".join([*wrong, *renew])

@@ -1,0 +1,60 @@
+"""Hosts as they come."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dmagate.builds import initramfs
+from dmagate.host import cgroup, commands, paths
+
+GIB = 1 << 30
+
+
+def cores_under(folder, membership, files):
+    for name, text in (files | {"membership": membership}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{text}\n")
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(cgroup, "MEMBERSHIP", folder / "membership")
+        patched.setattr(cgroup, "MOUNT", folder)
+        patched.setattr(os, "sched_getaffinity", lambda _: range(64))
+        return commands.cores()
+
+
+@given(st.none() | st.integers(1000, 10_000_000), st.none() | st.integers(0, 100 * GIB))
+def test_the_default_jobs_fit_a_containers_limits(tmp_path_factory, quota, memory):
+    expected = max(1, min(64, (quota or 10**9) // 100_000, 64 if memory is None else memory // GIB))
+    folder = tmp_path_factory.getbasetemp()
+    second = {"a/cpu.max": f"{quota or 'max'} 100000", "a/b/memory.max": "max" if memory is None else memory}
+    assert cores_under(folder / "v2", "0::/a/b", second | {"a/b/cpu.max": "max 100000"}) == expected
+    first = {
+        "cpu/cpu.cfs_quota_us": quota or -1,
+        "cpu/cpu.cfs_period_us": 100_000,
+        "memory/memory.limit_in_bytes": 1 << 62 if memory is None else memory,
+    }
+    assert cores_under(folder / "v1", "3:cpu,cpuacct:/docker/x\n2:memory:/docker/x\n0::/", first) == expected
+
+
+def test_an_old_python_is_named_before_anything_is_installed(tmp_path):
+    fakes = {"python3": '[ "$1" = -V ] && echo Python 3.9.2', "apt-get": "echo >>called", "dpkg-query": "echo >>called"}
+    for name, script in fakes.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    script, environment = paths.ROOT / "harness/tools/install-packages.sh", {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    ran = subprocess.run(["sh", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (ran.returncode, (tmp_path / "called").exists()) == (2, False)
+    assert "needs Python 3.11 or later, and python3 is Python 3.9.2" in ran.stderr
+
+
+def test_a_library_in_a_subfolder_of_an_unpacked_tree_is_found(tmp_path):
+    private, root = "usr/lib/x86_64-linux-gnu/private", tmp_path / "a root"
+    (root / private).mkdir(parents=True)
+    for source, options in (
+        ("int one(void) { return 0; }", ["-shared", "-o", f"{private}/libone.so"]),
+        ("int one(void); int main() { return one(); }", [f"-L{private}", "-lone", f"-Wl,-rpath,/{private}", "-oone"]),
+    ):
+        subprocess.run(["gcc", "-xc", "-", *options], input=source, text=True, cwd=root, check=True)
+    assert initramfs.with_libraries(root / "one", root)[f"{private}/libone.so"] == root / private / "libone.so"

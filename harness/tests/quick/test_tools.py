@@ -1,0 +1,8 @@
+"""What doctor says of the host."""
+
+import shutil
+
+
+def test_doctor_names_a_missing_program_and_its_package(command, inject):
+    inject(shutil, "which", lambda real, name, **options: None if name == "nft" else real(name, **options))
+    assert "apt install nftables" in command("doctor").exits(3).stdout

@@ -1,0 +1,93 @@
+"""Debian's kernels from 6.1 to the newest, against their recorded verdicts."""
+
+import functools
+
+import pytest
+import verdicts
+from expected import assert_as_recorded, lacking, outcomes, pieces_lacking
+from helpers import Dmagate, as_options, debian_kernel, debian_package
+
+from dmagate.bench import rows
+
+SERIES = ("6.1", "6.12", "7.2", "newest")
+IOMMUS = ("intel-fs", "amd", "viommu")
+
+
+def on(series):
+    return as_options(*debian_kernel(series, headers=True))
+
+
+@pytest.fixture(scope="module")
+def whole(reference, tmp_path_factory):
+    return functools.cache(lambda series: Dmagate(tmp_path_factory.mktemp(f"whole-{series}-"))("run", *on(series)))
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_the_whole_matrix_has_the_recorded_verdicts(whole, series):
+    """From Linux 7 on, virtio-net keeps its receive pages mapped, which fails the gate."""
+    ran = whole(series)
+    assert lacking(ran) == {}
+    assert_as_recorded(ran)
+    ran.exits(0 if series.startswith("6.") else 1)
+
+
+def loses_only_the_modules_variants(bare, whole):
+    assert pieces_lacking(bare) == {"canary-module"}
+    ran = {key: verdict for key, verdict in outcomes(bare).items() if key[1] and verdict != "inconclusive"}
+    assert ran == {key: verdict for key, verdict in outcomes(whole).items() if key in ran}
+    assert {"exposed", "blocked"} <= set(ran.values())
+    bare.exits(whole.code or 3)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_without_headers_the_other_variants_keep_their_verdicts(dmagate, whole, series):
+    bare = dmagate("run -p strict", *as_options(*debian_kernel(series)))
+    loses_only_the_modules_variants(bare, whole(series))
+
+
+def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
+    ran = dmagate("run -j1 -p deferred -d e1000e --iommu amd -k memory.unmapped", *on("6.1"))
+    assert ran.exits(0).cell["verdict"] == "blocked"
+
+
+def test_linux_6_1_copies_the_file_that_it_sends_over_udp(whole):
+    cell = whole("6.1").cells["rights.sendfile.strict.e1000e.intel"]
+    assert cell["verdict"] == "n/a"
+    assert "sendfile over UDP copies" in cell["reason"]
+
+
+def test_linux_6_1_is_judged_although_its_bounce_buffers_lose_nvmes_offsets(whole):
+    cell = whole("6.1").cells["sweep.rights.untrusted.nvme.intel"]
+    assert "lose the offset" in cell["variants"]["real-io"]["reason"]
+
+
+@pytest.mark.parametrize("iommu", IOMMUS)
+@pytest.mark.parametrize("series", SERIES)
+def test_every_iommu_gives_the_verdicts_of_intels(dmagate, reference, series, iommu):
+    """The devices take turns, so that over the series each meets each IOMMU."""
+    device = ("e1000e", "virtio-net", "nvme")[(SERIES.index(series) + IOMMUS.index(iommu)) % 3]
+    ran = dmagate(f"run -p deferred,strict -d {device} --iommu {iommu}", *on(series))
+    if (series, iommu) == ("6.1", "viommu"):
+        assert "lacks CONFIG_VIRTIO_IOMMU" in ran.cells[f"memory.unmapped.strict.{device}.viommu"]["reason"]
+    else:
+        assert lacking(ran) == {}
+        assert_as_recorded(ran, device=device)
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_bench_and_audit(dmagate, reference, series):
+    parts = on(series)
+    found = {row.key: row.value for row in rows.load(dmagate("bench tcp-rx nvme -p strict", *parts).exits(0).out).rows}
+    assert found["nvme.4096", "nvme", "unmaps_per_request", "strict"] == pytest.approx(1, abs=0.02)
+    assert "dma_pool_free" in dmagate("audit -p strict", *parts).exits(0).stdout
+
+
+def test_5_10_is_refused(dmagate):
+    ran = dmagate("run --kernel", debian_package(r"linux-image-5\.10\.0-[0-9]+-amd64", "bullseye"))
+    assert "The oldest version that is known to work is 6.1" in ran.exits(2).stderr
+
+
+def test_preempt_rt_has_the_verdicts_of_the_usual_kernel(dmagate, reference):
+    ran = dmagate("run -p deferred,strict", *as_options(*debian_kernel("newest", flavour="rt-amd64")))
+    assert pieces_lacking(ran) == {"canary-module"}
+    assert_as_recorded(ran, series=verdicts.series_of(ran.results["kernel"]["release"]).replace("-rt", ""))

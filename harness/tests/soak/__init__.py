@@ -1,0 +1,1 @@
+"""Long repeats, which look for rare failures: `make soak`. No release waits for them."""

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-release results docs dist
+.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-monitor bench-release results docs dist
 .PHONY: setup packages test-packages
 
 run: setup
@@ -38,6 +38,9 @@ lint: setup
 
 bench-speed: setup
 	$(BIN)/python harness/benchmarks/speed.py $(ARGS)
+
+bench-monitor: setup
+	$(BIN)/python harness/benchmarks/monitor.py $(ARGS)
 
 bench-release: setup
 	$(BIN)/python harness/benchmarks/release.py

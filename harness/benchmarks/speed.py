@@ -30,11 +30,6 @@ atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 from dmagate.cli import main
 main()
 """
-NO_TRACES = """
-from dmagate.devices.adversary import Adversary
-from dmagate.scenarios import guest
-guest.follow_loans = Adversary.trace = lambda *_: None
-"""
 # Prints when the guest's QEMU starts, and how long it has computed when it ends.
 WATCH_QEMU = """
 import os, sys, time
@@ -111,20 +106,18 @@ def stopping(out: Path) -> bool:
 
 
 def additions(out: Path) -> bool:
-    """What the checks of rules and the call traces add. The first two runs share a host's slow spells, side by side."""
+    """What the checks of rules add. The two runs share a host's slow spells, side by side."""
     with ThreadPoolExecutor(2) as pool:
         runs = (
             pool.submit(run, out / "whole", "-j1"),
-            pool.submit(run, out / "untraced", "-j1", prelude=NO_TRACES),
             pool.submit(run, out / "unruled", "-j1", "-k", "not (sweep. or reach.)"),
         )
-    whole, untraced, without = (each.result()[0] for each in runs)
+    whole, without = (each.result()[0] for each in runs)
     print(f"default matrix with one job: {whole:.0f} s")
-    print(f"without call traces {untraced:.0f} s: {whole / untraced:.2f} times (target: 1.1)")
     print(f"without the checks of rules {without:.0f} s: {whole / without:.2f} times (target: 1.4)", flush=True)
     usual, tenfold = (run(out, *ONE_SWEEP, "--repeat", batches)[1] for batches in ("4", "40"))
     print(f"peak memory of a sweep: {usual:.0f} MB, at ten times the loans {tenfold:.0f} MB (target: 1.1 times)")
-    return whole <= min(1.4 * without, 1.1 * untraced) and tenfold <= 1.1 * usual
+    return whole <= 1.4 * without and tenfold <= 1.1 * usual
 
 
 def standalone(out: Path) -> bool:

@@ -49,6 +49,8 @@ class FakeMachine:
 
 
 class FakeGuest:
+    dma_monitor = None
+
     def __init__(self, machine):
         self.machine, self.random, self.overflows, self.mapped = machine, Random(), 0, 0
         self.protection, self.append = machine.spec.protection.name, machine.spec.append

@@ -17,7 +17,7 @@ from dmagate.cell.verdicts import unwitnessed
 from dmagate.cell.visit import Visit
 from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.guest import traces
-from dmagate.guest.causes import Explainer
+from dmagate.guest.causes import Explainer, explains
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import Weakness
 from dmagate.results.causes import joined
@@ -76,15 +76,20 @@ class CellRun:
     def _note_reports(self, first_explained: int | None = None) -> None:
         """Any of the guest's since its boot counts: Linux gives many only once, so it may be deaf from then on."""
         machine = self._guests.machine
-        if machine and (stray := machine.console.reports[:first_explained]) and not self._record.facts.stray_report:
-            self._note(stray_report=stray[0])
-            machine.console.await_traces()
-            self._record.evidence["report"] = report_in(machine.console, 0)
+        if not machine or self._record.facts.stray_report:
+            return
+        causes = self._record.facts.causes
+        for number, report in enumerate(machine.console.reports[:first_explained]):
+            if not any(explains(cause, report) for cause in causes):
+                self._note(stray_report=report)
+                machine.console.await_traces()
+                self._record.evidence["report"] = report_in(machine.console, number)
+                return
 
     def _note_causes(self, *, alive: bool) -> None:
         """A driver that has been misled may do anything, and the cell's own hit tells of that."""
         guest, key, known = self._guests.current, self._key, self._record.facts
-        if not guest or not guest.dma_monitor:
+        if not self._visits or not guest or not guest.dma_monitor:
             return
         watched = guest.dma_monitor.take()
         if not watched.breaches or (self._hit and self._scenario.weakness in (Weakness.DRIVER, Weakness.POOL)):
@@ -233,10 +238,10 @@ class CellRun:
         started, failure, record = time.monotonic(), "", self._record
         try:
             self._variants()
+            self._note_causes(alive=True)
             self._note_reports()
             self._aim_controls()
-            if self._visits:
-                self._note_causes(alive=True)
+            self._note_causes(alive=True)
         except (Inconclusive, NotApplicable) as error:
             failure = str(error) or type(error).__name__
         except KeyboardInterrupt:
@@ -248,14 +253,14 @@ class CellRun:
 
         guests = self._guests
         if any(not self._planned(each).obstacle for each in self._scenario.variants):
+            with suppress(Inconclusive):
+                self._note_causes(alive=False)
             guests.look()
             self._note_reports()
             if guests.machine or not record.console:
                 record.keep_logs(guests)
         if failure:
             self._note_failure(Breakdown(failure, guests.last_words))
-            with suppress(Inconclusive):
-                self._note_causes(alive=False)
         guests.spent |= bool(failure) or guests.has_new_reports()
         excerpt = self._excerpt or (self._visits[-1].excerpt if self._visits else None)
         record.evidence = (excerpt.evidence() if excerpt else {}) | record.evidence

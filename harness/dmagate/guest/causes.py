@@ -15,6 +15,7 @@ from dmagate.results.model import Breach
 
 # They call the DMA API for any driver, so the blame goes to their callers.
 LIBRARIES = re.compile(r"_*(dmam?_|page_pool_|pool_alloc_page|vring_|virtqueue_|scsi_dma_|blk_(rq_)?dma_|libeth_)")
+NO_MAPPING = re.compile(r"WARNING: .* iommu_dma_unmap_(page|phys)\+")
 PROOFS = {
     "changed": "the adversary wrote a mark there at that moment, and it landed in memory",
     "read": "the adversary read the memory there at that moment",
@@ -80,6 +81,11 @@ RULES = {
 }
 _KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
 _UNKNOWN = "a page that no known call mapped is still in reach when the driver has gone"
+
+
+def explains(cause: Breach, report: str) -> bool:
+    """Linux warns when it finds no mapping to remove, and the cause has the verdict on that."""
+    return cause.id.startswith(f"{RULES['wrong-address'].name}:") and bool(NO_MAPPING.search(report))
 
 
 class Explainer:

@@ -351,3 +351,9 @@ def test_each_rule_shows_the_guest_whose_driver_failed_its_controls(runs):
 def test_a_scenario_that_hits_only_now_and_then_says_so():
     """So --repeat cannot leave it too few trials."""
     assert catalogue.load()["subpage.shinfo"].chancy
+
+
+def test_a_variant_that_hits_by_chance_gets_more_trials_before_it_is_inconclusive(runs):
+    rare = fake_scenario(lambda guest, *_: guest.attempt(guest.trial == 7), chancy=True)
+    judgement = runs(rare, protections=["deferred", "strict"])
+    assert [cell.verdict for cell in judgement.results.cells] == ["exposed", "blocked"]

@@ -53,7 +53,7 @@ typedef struct Loan {
     uint64_t physical; /* where its first byte lay, if @page is known */
     bool in_force;     /* until the call that ends it has returned */
     bool kept;         /* its address stayed mapped after that */
-    bool freed;        /* its memory was freed, and that has been reported */
+    bool told;         /* a breach that explains why has been reported */
 } Loan;
 
 /* Registers are numbered as gdb numbers them. */

@@ -274,6 +274,9 @@ static Loan *match(CPUState *cpu, Call *call, uint64_t address)
     if (near || call->borrower->all_known) {
         breach_add(cpu, how, call, near ?: ended, address, OBSERVER_PROOF_NONE);
     }
+    if (near) {
+        near->told = true;
+    }
     return near;
 }
 
@@ -349,6 +352,7 @@ static void take_loans(CPUState *cpu, Call *call, GPtrArray *taken)
     for (GList *each = first ? &first->link : NULL;
          each && ((Loan *)each->data)->begun == first->begun;
          each = each->next) {
+        ((Loan *)each->data)->told = first->told;
         take(taken, each->data);
     }
 }
@@ -434,9 +438,9 @@ void rules_freed(CPUState *cpu, Call *call, Loan *loan)
 {
     IOMMUInspection seen = inspect(loan->begun, loan->address);
 
-    if (!loan->freed && seen.format && seen.live.perm &&
+    if (!loan->told && seen.format && seen.live.perm &&
         observer_physical(&seen.live, loan->address) == loan->physical) {
-        loan->freed = true;
+        loan->told = true;
         prove_and_add(cpu, OBSERVER_BREACH_KIND_FREED, call, loan,
                       loan->address);
     }
@@ -452,7 +456,7 @@ static void check_left(CPUState *cpu, Call *call, uint64_t page)
             return; /* told with its loan */
         }
     }
-    if (!(latest && latest->kept && rules.late_unmaps)) {
+    if (!(latest && latest->kept && (latest->told || rules.late_unmaps))) {
         prove_and_add(cpu, OBSERVER_BREACH_KIND_LEFT, call,
                       latest && latest->kept ? latest : NULL, page);
     }
@@ -470,7 +474,7 @@ void rules_unbound(CPUState *cpu, Call *call)
         next = each->next;
         if (!seen.format || !seen.live.perm) {
             loan_end(loan, NULL); /* its mapping went with the driver */
-        } else if (!loan->freed) {
+        } else if (!loan->told) {
             prove_and_add(cpu, OBSERVER_BREACH_KIND_LEFT, call, loan,
                           loan->address);
         }

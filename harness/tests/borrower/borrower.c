@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Uses the DMA API on the device under test, rightly or wrongly. Writing a
+ * function's name to /sys/module/borrower/parameters/call runs it.
+ */
+#include <linux/dma-mapping.h>
+#include <linux/module.h>
+#include <linux/pci.h>
+#include <linux/scatterlist.h>
+#include <linux/slab.h>
+
+#define SIZE 512
+
+static struct device *dev;
+static struct scatterlist list[2];
+static void *buffer;
+
+static __always_inline dma_addr_t lend(void *memory)
+{
+	return dma_map_single(dev, memory, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void rightly(void)
+{
+	dma_addr_t first = lend(buffer), second = lend(buffer), handle;
+	void *ring = dma_alloc_coherent(dev, SIZE, &handle, GFP_KERNEL);
+
+	dma_unmap_single(dev, first, SIZE, DMA_FROM_DEVICE);
+	dma_unmap_single(dev, second, SIZE, DMA_FROM_DEVICE);
+	dma_free_coherent(dev, SIZE, ring, handle);
+	if (dma_map_sg(dev, list, 2, DMA_TO_DEVICE))
+		dma_unmap_sg(dev, list, 2, DMA_TO_DEVICE);
+}
+
+static noinline void other_size(void)
+{
+	dma_unmap_single(dev, lend(buffer), SIZE / 2, DMA_FROM_DEVICE);
+}
+
+static noinline void other_direction(void)
+{
+	dma_unmap_single(dev, lend(buffer), SIZE, DMA_TO_DEVICE);
+}
+
+static noinline void other_call(void)
+{
+	dma_addr_t handle;
+
+	if (dma_alloc_coherent(dev, SIZE, &handle, GFP_KERNEL))
+		dma_unmap_single(dev, handle, SIZE, DMA_BIDIRECTIONAL);
+}
+
+static noinline void other_entries(void)
+{
+	if (dma_map_sg(dev, list, 2, DMA_TO_DEVICE))
+		dma_unmap_sg(dev, list, 1, DMA_TO_DEVICE);
+}
+
+static noinline void twice(void)
+{
+	dma_addr_t handle = lend(buffer);
+
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void free_object(void)
+{
+	void *object = kzalloc(SIZE, GFP_KERNEL);
+	dma_addr_t handle = lend(object);
+
+	kfree(object);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void free_a_page(void)
+{
+	unsigned long page = get_zeroed_page(GFP_KERNEL);
+	dma_addr_t handle = lend((void *)page);
+
+	free_page(page);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void leak(void)
+{
+	lend(buffer);
+}
+
+static noinline void leak_two_sorts(void)
+{
+	dma_addr_t handle;
+
+	lend(buffer);
+	dma_alloc_coherent(dev, SIZE, &handle, GFP_KERNEL);
+}
+
+static const struct {
+	const char *name;
+	void (*function)(void);
+} calls[] = {
+	{ "rightly", rightly },
+	{ "other_size", other_size },
+	{ "other_direction", other_direction },
+	{ "other_call", other_call },
+	{ "other_entries", other_entries },
+	{ "twice", twice },
+	{ "free_object", free_object },
+	{ "free_a_page", free_a_page },
+	{ "leak", leak },
+	{ "leak_two_sorts", leak_two_sorts },
+};
+
+static int call(const char *name, const struct kernel_param *param)
+{
+	for (int i = 0; i < ARRAY_SIZE(calls); i++) {
+		if (sysfs_streq(name, calls[i].name)) {
+			calls[i].function();
+			return 0;
+		}
+	}
+	return -EINVAL;
+}
+module_param_call(call, call, NULL, NULL, 0200);
+
+static int __init borrower_init(void)
+{
+	struct pci_dev *pdev = pci_get_domain_bus_and_slot(0, 1, 0);
+
+	buffer = (void *)get_zeroed_page(GFP_KERNEL);
+	if (!pdev || !buffer)
+		return -ENOMEM;
+	dev = &pdev->dev;
+	sg_init_table(list, 2);
+	sg_set_buf(&list[0], buffer, SIZE);
+	sg_set_buf(&list[1], buffer + 2 * SIZE, SIZE);
+	return 0;
+}
+module_init(borrower_init);
+
+MODULE_DESCRIPTION("Misuses the DMA API, for the tests of dmagate's monitor");
+MODULE_LICENSE("GPL");

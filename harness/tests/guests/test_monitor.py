@@ -1,0 +1,74 @@
+"""The monitor, on Debian's unmodified kernel, with a module that misuses the DMA API."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import as_options, debian_kernel
+
+from dmagate import Effect, Owner
+from dmagate.builds import canary
+from dmagate.host import cache, commands
+
+SOURCE = Path(__file__).parents[1] / "borrower"
+FOUND = {
+    "rightly": [],
+    "other_size": ["wrong-size:other_size"],
+    "other_direction": ["wrong-direction:other_direction"],
+    "other_call": ["wrong-call:other_call"],
+    "other_entries": ["wrong-size:other_entries"],
+    "free_object": ["freed-while-mapped:free_object:from-device"],
+    "free_a_page": ["freed-while-mapped:free_a_page:from-device"],
+    "leak_two_sorts": ["left-mapped:leak_two_sorts:from-device", "left-mapped:leak_two_sorts:coherent"],
+    "twice": ["wrong-address:twice"],
+}
+
+
+def build(folder):
+    for package in debian_kernel("6.12", headers=True)[1:]:
+        commands.output(["dpkg-deb", "-x", package, folder / "headers"])
+    headers = next(folder.glob("headers/usr/src/*-amd64"))
+    shutil.copytree(SOURCE, folder, dirs_exist_ok=True)
+    commands.output([*canary._make(headers, headers), f"M={folder}", "modules"])
+    shutil.rmtree(folder / "headers")
+
+
+@pytest.fixture
+def borrow(command, own, tmp_path):
+    kernel = debian_kernel("6.12")
+    module = cache.entry("test-modules", cache.key(SOURCE, kernel[0].name), build) / "borrower.ko"
+    (tmp_path / "mine.toml").write_text(f'[protection.mine]\nextends = "strict"\nmodules = ["{module}"]\n')
+
+    def run(names, *more):
+        def trial(guest, device, _):
+            for name in names:
+                guest.agent.write_file("/sys/module/borrower/parameters/call", name)
+            guest.driver.reset()
+            with guest.page(Owner.USER).lent() as span:
+                device.read(span)
+            return Effect(False, control="the calls were made")
+
+        return command("run -p mine -d nvme --define mine.toml", *as_options(*kernel), *own(trial, trials=1), *more)
+
+    return run
+
+
+def test_each_misuse_is_a_cause_that_names_its_function(borrow):
+    ran = borrow(FOUND).exits(1)
+    causes = {each["id"]: each for each in ran.results["causes"]}
+    assert sorted(causes) == sorted(name for names in FOUND.values() for name in names)
+    assert all(f"The cause {name} fails" in ran.stdout for name in causes)
+    assert not ran.cell["stray_report"]  # Linux warns of the second unmap
+    assert "a loan of 512 bytes" in causes["wrong-size:other_size"]["detail"]
+    assert "the unmap gave the length 256" in causes["wrong-size:other_size"]["detail"]
+    freed = causes["freed-while-mapped:free_object:from-device"]
+    assert "wrote a mark" in freed["proof"] and freed["call"] == "kfree"
+    assert all("borrower.c:" in freed["traces"][title][1] for title in ("mapped by", "freed by"))
+
+
+def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):
+    shutil.copy(borrow(["leak"]).exits(1).out / "results.json", tmp_path / "known.json")
+    command("compare known.json known.json").exits(0)
+    ran = borrow(["leak", "free_object"], "--baseline", "known.json", "--seed", "1").exits(1)
+    assert "left-mapped:leak:from-device is exposed in the baseline too" in ran.stdout
+    assert "The cause freed-while-mapped:free_object:from-device fails" in ran.stdout

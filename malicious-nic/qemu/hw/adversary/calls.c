@@ -29,12 +29,20 @@
 #define CALL_DEPTH (6 * KiB)
 #define MAX_OPEN 32
 #define MAX_ORDER 10
+#define LATEST_BITS 10
+
+typedef struct Hooked {
+    uint64_t pc;
+    const ObserverFunction *function;
+    bool entry; /* of a function, and not only a place that a call returns to */
+} Hooked;
 
 typedef struct Open {
     Call *call;
     Unmapping *unmapping;
 } Open;
 
+static const Convention *convention;
 static GHashTable *functions; /* by address */
 static GHashTable *inner, *returns;
 static Open open_calls[MAX_OPEN];
@@ -61,7 +69,7 @@ static void retranslate(CPUState *cpu, uint64_t pc)
 
 static uint64_t argument(CPUState *cpu, int number)
 {
-    return guest_register(cpu, guest_convention()->arguments[number]);
+    return guest_register(cpu, convention->arguments[number]);
 }
 
 static Call *new_call(CPUState *cpu, const ObserverFunction *function,
@@ -76,7 +84,7 @@ static Call *new_call(CPUState *cpu, const ObserverFunction *function,
     for (int i = 0; i < CALL_RESULT; i++) {
         call->operands[i] = argument(cpu, i);
     }
-    guest_convention()->save_stack(cpu, call);
+    convention->save_stack(cpu, call);
     return call;
 }
 
@@ -125,8 +133,7 @@ static void returned(CPUState *cpu, unsigned int i)
     Call *call = open_calls[i].call;
 
     BQL_LOCK_GUARD();
-    call->operands[CALL_RESULT] = guest_register(cpu,
-                                                 guest_convention()->result);
+    call->operands[CALL_RESULT] = guest_register(cpu, convention->result);
     if (call->function->role == OBSERVER_ROLE_MAP) {
         rules_mapped(cpu, call);
     } else if (call->function->role == OBSERVER_ROLE_UNBIND) {
@@ -164,7 +171,7 @@ static void freeing(CPUState *cpu, const ObserverFunction *function)
         loan = loan_of_object(cpu, subject);
     }
     if (loan) {
-        uint64_t sp = guest_register(cpu, guest_convention()->stack_pointer);
+        uint64_t sp = guest_register(cpu, convention->stack_pointer);
         Call *call = new_call(cpu, function, NULL, sp);
 
         BQL_LOCK_GUARD();
@@ -185,13 +192,26 @@ static void note_inside(Call *call, uint64_t pc)
     }
 }
 
+/* A map or an unmap passes dozens of hooks, so the latest ones are at hand. */
+static const Hooked *hooked_at(uint64_t pc)
+{
+    static Hooked latest[1 << LATEST_BITS];
+    Hooked *hooked = &latest[pc * 0x9e3779b97f4a7c15ULL >> (64 - LATEST_BITS)];
+
+    if (hooked->pc != pc) {
+        hooked->pc = pc;
+        hooked->function = g_hash_table_lookup(functions, (void *)pc);
+        hooked->entry = hooked->function ||
+                        g_hash_table_contains(inner, (void *)pc);
+    }
+    return hooked;
+}
+
 static void reached(CPUState *cpu, uint64_t pc)
 {
-    const ObserverFunction *function = g_hash_table_lookup(functions,
-                                                           (void *)pc);
-    const Convention *convention = guest_convention();
+    const Hooked *hooked = hooked_at(pc);
+    const ObserverFunction *function = hooked->function;
     uint64_t sp;
-    bool entry;
 
     if (function && function->role == OBSERVER_ROLE_FREE) {
         freeing(cpu, function);
@@ -201,13 +221,12 @@ static void reached(CPUState *cpu, uint64_t pc)
         return;
     }
     sp = guest_register(cpu, convention->stack_pointer);
-    entry = function || g_hash_table_contains(inner, (void *)pc);
     for (unsigned int i = open_len; i--;) {
         Call *call = open_calls[i].call;
 
         if (sp == call->sp + convention->pushed && pc == call->stack[0]) {
             returned(cpu, i);
-        } else if (entry && call->sp - sp < CALL_DEPTH &&
+        } else if (hooked->entry && call->sp - sp < CALL_DEPTH &&
                    call->function->role != OBSERVER_ROLE_UNBIND) {
             /* One function of the API may leave its work to another. */
             note_inside(call, pc);
@@ -272,6 +291,7 @@ void qmp_observer_follow(ObserverBorrowerList *devices,
         }
         borrower_add(devices->value->name, adv, !devices->value->bound);
     }
+    convention = guest_convention();
     functions = g_hash_table_new(NULL, NULL);
     inner = g_hash_table_new(NULL, NULL);
     returns = g_hash_table_new(NULL, NULL);

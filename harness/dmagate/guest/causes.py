@@ -46,6 +46,12 @@ RULES = {
         "a loan can be written only if its direction allows it",
         "{api} lets the device write what it is only to read",
     ),
+    "only-read": Rule(
+        "needlessly-writable",
+        Weakness.RIGHTS,
+        "a loan that the device only reads is mapped DMA_TO_DEVICE",
+        "{owner} lets the device write memory that it only reads",
+    ),
     "address-beside": Rule(
         "address-beside",
         Weakness.SUBPAGE,
@@ -123,6 +129,8 @@ class Explainer:
             return names["call"], title
         if not loan:
             return "unknown", _UNKNOWN
+        if kind == "only-read":
+            return names["owner"], title
         if kind not in ("left", "freed"):
             return names["api"], title
         if "ended" in loan:
@@ -151,7 +159,7 @@ class Explainer:
         subject, title = self._subject(seen, names)
         shown = {
             "mapped by": loan.get("begun"),
-            "unmapped by": seen["call"] if seen["kind"] == "cached" else loan.get("ended"),
+            "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
             "freed by": seen["call"] if seen["kind"] == "freed" else None,
             "the wrong unmap": None if rule.weakness else seen["call"],

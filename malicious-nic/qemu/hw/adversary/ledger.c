@@ -8,7 +8,7 @@
 #include "qemu/units.h"
 #include "qapi/qapi-commands-adversary.h"
 #include "qapi/util.h"
-#include "adversary.h"
+#include "loans.h"
 
 static void note_pages(Adversary *adv, const AdversaryAccess *access)
 {
@@ -36,6 +36,7 @@ static void record(DMATap *tap, hwaddr addr, hwaddr len, bool is_write)
     if (access->has_physical) {
         note_pages(adv, access);
     }
+    loans_note_access(adv, addr, len, is_write);
     if (is_write) {
         race_notice(adv, addr, len);
     }

@@ -5,6 +5,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/range.h"
 #include "qemu/timer.h"
 #include "qemu/units.h"
 #include "qapi/qapi-commands-adversary.h"
@@ -68,6 +69,30 @@ const GPtrArray *loans_in(Borrower *borrower, uint64_t address)
 
     return g_hash_table_lookup(borrower->pages,
                                (void *)(address / loans_page)) ?: &none;
+}
+
+void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
+                       bool is_write)
+{
+    GSList *each = borrowers;
+
+    while (each && ((Borrower *)each->data)->adv != adv) {
+        each = each->next;
+    }
+    for (uint64_t at = 0; each && at < address % loans_page + length;
+         at += loans_page) {
+        const GPtrArray *loans = loans_in(each->data, address + at);
+
+        for (unsigned int i = 0; i < loans->len; i++) {
+            Loan *loan = g_ptr_array_index(loans, i);
+
+            if (loan->in_force &&
+                ranges_overlap(address, length, loan->address, loan->length)) {
+                loan->read |= !is_write;
+                loan->written |= is_write;
+            }
+        }
+    }
 }
 
 static void add_to_page(Loan *loan, uint64_t address)

@@ -51,6 +51,7 @@ typedef struct Loan {
     Call *beside;      /* the last to end a loan that began next to this one */
     uint64_t page;     /* the struct page of its first byte, if that is known */
     uint64_t physical; /* where its first byte lay, if @page is known */
+    bool read, written; /* by the device's model */
     bool in_force;     /* until the call that ends it has returned */
     bool kept;         /* its address stayed mapped after that */
     bool told;         /* a breach that explains why has been reported */
@@ -109,6 +110,10 @@ static inline uint64_t loan_end_page(const Loan *loan)
 
 /* The live loans in an I/O address's page, and the last few that ended */
 const GPtrArray *loans_in(Borrower *borrower, uint64_t address);
+
+/* The device's model has used these addresses. */
+void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
+                       bool is_write);
 
 /* A live loan of one of @count pages, or of the byte at @physical */
 Loan *loan_of_pages(uint64_t page, uint64_t count);

@@ -312,6 +312,33 @@ static void warm(Loan *loan)
     }
 }
 
+/*
+ * A driver may map a whole list both ways for the sake of one segment, and
+ * allocated memory is no single transfer.
+ */
+static void check_used(CPUState *cpu, Call *call, GPtrArray *loans)
+{
+    Loan *read = NULL;
+
+    for (unsigned int i = 0; i < loans->len; i++) {
+        Loan *loan = g_ptr_array_index(loans, i);
+
+        if (loan->written || loan->direction == LOAN_TO_DEVICE ||
+            !loan->begun->function->streaming) {
+            return;
+        }
+        read = loan->read ? loan : read;
+    }
+    if (read) {
+        IOMMUInspection seen = inspect(call, read->address);
+
+        if (seen.format && seen.live.perm & IOMMU_WO) {
+            prove_and_add(cpu, OBSERVER_BREACH_KIND_ONLY_READ, call, read,
+                          read->address);
+        }
+    }
+}
+
 static void take(GPtrArray *loans, Loan *loan)
 {
     g_ptr_array_add(loans, g_rc_box_acquire(loan));
@@ -369,6 +396,9 @@ Unmapping *rules_unmapping(CPUState *cpu, Call *call)
     unmapping->loans = g_ptr_array_new_with_free_func(loan_release);
     unmapping->strays = g_array_new(false, false, sizeof(Stray));
     take_loans(cpu, call, unmapping->loans);
+    if (rules.rights) {
+        check_used(cpu, call, unmapping->loans);
+    }
     for (unsigned int i = 0, n = unmapping->loans->len; i < n; i++) {
         Loan *loan = g_ptr_array_index(unmapping->loans, i);
 

@@ -49,7 +49,7 @@ def failed_maps(guest: Guest) -> int:
 
 def resets(guest: Guest) -> int:
     guest.reach.warm()
-    return guest.bulk.resets()
+    return guest.bulk.life_cycle() + guest.bulk.resets()
 
 
 @scenario(
@@ -78,5 +78,5 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     if workload is failed_maps and guest.driver.table.generic:
         guest.driver.reset()  # vmxnet3 sends nothing more once a map has failed
     if workload is resets:
-        breach = leftovers.once_unbound(lender) or breach
+        breach = leftovers.once_unbound(lender) or breach or leftovers.after_identity(lender)
     return Effect(True, f"{done}, {breach}") if breach else lender.missed(f"nothing was left {done}")

@@ -72,6 +72,6 @@ _USUAL: Operands = {"family": 0, "result": "error", "operand": 0, "indirect": Fa
 def functions(symbols: Symbols) -> Iterator[Operands]:
     for role, table in ROLES.items():
         for name, operands in table.items():
-            known = {"role": role, "streaming": "alloc" not in name}
+            known: Operands = {"role": role, "streaming": "alloc" not in name}
             for entry in symbols.entries_of(name):
                 yield {**_USUAL, **operands, **known, "address": entry}

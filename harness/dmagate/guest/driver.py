@@ -120,11 +120,15 @@ class Driver(ABC):
     def unbind(self) -> None:
         self.session.agent.run(*self.unbinding())
 
+    def attach(self) -> None:
+        """As `bind`, where the device's reach says nothing about the driver."""
+        self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
+        self.start()
+
     def bind(self) -> None:
         self.left_mapped |= bool(Reach(self.session.machine, self.device).mapped_pages())
         with sleeps_skipped(self.session.machine):
-            self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
-            self.start()
+            self.attach()
 
     def reset(self) -> None:
         """Unbind the driver, and bind it again."""

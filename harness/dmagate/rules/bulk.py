@@ -15,6 +15,8 @@ from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
+from dmagate.machine.clock import sleeps_skipped
+from dmagate.rules import life_cycle
 from dmagate.rules.module_lender import ModuleLender
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
@@ -162,6 +164,19 @@ class NicBulk(Bulk):
             self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
         return len(packets)
 
+    def life_cycle(self) -> int:
+        """Each step in a seeded order, while frames come in and the transmit ring is in use."""
+        self._net.close()
+        steps, frame = list(life_cycle.of_link(self.driver)), self.driver.path(4).udp(0, (9, FORBIDDEN), bytes(1000))
+        self._random.shuffle(steps)
+        for step in steps:
+            count = self._send(1)
+            self.driver.deliver(*[frame] * BURST)
+            with sleeps_skipped(self.driver.session.machine):
+                step()
+                self.driver.await_traffic()
+        return len(steps) * (count + BURST)
+
     def resets(self) -> int:
         """The link gets another MTU, and is taken down amid traffic. It stays down until the driver is bound again."""
         self._net.close()
@@ -217,6 +232,11 @@ class DiskBulk(Bulk):
 
     def errors(self) -> int:
         return self.driver.fail_requests(self._arena.at(page_size(), self._arena.length - page_size()))
+
+    def life_cycle(self) -> int:
+        """Discards and zeroing."""
+        life_cycle.other_commands(self.driver)
+        return 2
 
     def resets(self) -> int:
         self.driver.reset_controller()

@@ -2,6 +2,7 @@
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.ways import pages_of
+from dmagate.rules import life_cycle
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
 from dmagate.rules.waiting import await_flush
@@ -29,6 +30,15 @@ def once_unbound(lender: IoLender) -> str:
     journal.proved = breach or journal.proved
     lender.driver.bind()
     return breach
+
+
+def after_identity(lender: IoLender) -> str:
+    """A device that has been in an identity domain must lose all that it reached there."""
+    lender.driver.unbind()
+    life_cycle.through_identity(lender.driver)
+    breach = lender.reach.device.journal.proved = while_idle(lender, unbound=True)
+    lender.driver.bind()
+    return breach and f"back from an identity domain, {breach}"
 
 
 def start_afresh(lender: IoLender) -> None:

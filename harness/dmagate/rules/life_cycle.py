@@ -1,0 +1,95 @@
+"""Steps that take a driver where steady I/O does not go. The monitor judges what it does there."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import partial
+
+from dmagate.errors import Inconclusive
+from dmagate.guest.disk import Disk
+from dmagate.guest.driver import Driver
+from dmagate.guest.session import fill
+from dmagate.machine.agent import Call, Sys
+from dmagate.machine.clock import sleeps_skipped
+from dmagate.traffic.link import Link
+
+SIOCETHTOOL, BLKDISCARD, BLKZEROOUT = 0x8946, 0x1277, 0x127F
+WORDS = 16  # enough for each of ethtool's structures
+RINGS = (128, 512)  # descriptors
+UNUSED, SIZE = 14 << 20, 256 << 10  # a part of the disk
+
+Step = Callable[[], object]
+
+
+class Ethtool(IntEnum):
+    GRINGPARAM = 0x10
+    SRINGPARAM = 0x11
+    SRXCSUM = 0x15
+    STSO = 0x1F
+    SFLAGS = 0x26
+    SGRO = 0x2C
+    GCHANNELS = 0x3C
+    SCHANNELS = 0x3D
+
+
+def _ethtool(link: Link, command: Ethtool, *values: int) -> list[int] | None:
+    """Returns the structure's words after the command, or None if the driver does not take it."""
+    session, form = link.session, f"<{WORDS}I"
+    data = struct.pack(form, command, *values, *[0] * (WORDS - 1 - len(values)))
+    fd = session.agent.call(Sys.SOCKET, socket.AF_INET, socket.SOCK_DGRAM, 0)
+    request = struct.pack("<16sQ16x", link.slot.id.encode(), session.inbox)
+    calls = fill(session.inbox, len(data), data), Call(Sys.IOCTL, fd, SIOCETHTOOL, request, may_fail=True)
+    if session.agent.run(*calls, Call(Sys.CLOSE, fd), limit=session.machine.spec.limits.boot)[1].value < 0:
+        return None
+    return list(struct.unpack(form, session.read_own(session.inbox, len(data)))[1:])
+
+
+def _resize(link: Link, descriptors: int) -> None:
+    if ring := _ethtool(link, Ethtool.GRINGPARAM):
+        most_rx, _, _, most_tx, _, mini, jumbo, _ = ring[:8]
+        sizes = min(descriptors, most_rx), mini, jumbo, min(descriptors, most_tx)
+        _ethtool(link, Ethtool.SRINGPARAM, *ring[:4], *sizes)
+
+
+def _change_queues(link: Link) -> None:
+    if (channels := _ethtool(link, Ethtool.GCHANNELS)) and channels[3] > 1:
+        _ethtool(link, Ethtool.SCHANNELS, *channels[:7], 2 if channels[7] == 1 else 1)
+
+
+def _drop_offloads(link: Link) -> None:
+    for command in (Ethtool.SRXCSUM, Ethtool.STSO, Ethtool.SGRO, Ethtool.SFLAGS):
+        _ethtool(link, command, 0)
+
+
+def of_link(link: Link) -> Iterator[Step]:
+    """A driver may refuse any. Their settings last until it is bound again."""
+    name, shell = link.slot.id, link.session.agent.shell
+    keep_addresses = f"echo 1 >/proc/sys/net/ipv6/conf/{name}/keep_addr_on_down" if 6 in link.families else ""
+    yield partial(shell, f"{keep_addresses}\nip link set {name} down\nip link set {name} up")
+    yield partial(shell, f"ip link set {name} promisc on\nip link set {name} promisc off")
+    yield from (partial(_resize, link, descriptors) for descriptors in RINGS)
+    yield partial(_change_queues, link)
+    yield partial(_drop_offloads, link)
+
+
+def other_commands(disk: Disk) -> None:
+    """Those that carry a description of their own in place of the application's data."""
+    for command in (BLKDISCARD, BLKZEROOUT):
+        call = Call(Sys.IOCTL, disk.open_file(), command, struct.pack("<2Q", UNUSED, SIZE), may_fail=True)
+        error = -disk.session.agent.run(call, limit=disk.session.machine.spec.limits.boot)[0].value
+        if error > 0 and error != errno.EOPNOTSUPP:
+            raise Inconclusive(f"{disk.table.name} did not discard or zero a range: {os.strerror(error)}")
+
+
+def through_identity(driver: Driver) -> None:
+    """Let an unbound device work in an identity domain, and give it its own back. The kernel may refuse the first."""
+    agent, file = driver.session.agent, f"{driver.sysfs}/iommu_group/type"
+    if not (before := agent.read_file(file)) or agent.try_shell(f"echo identity >{file}")[0]:
+        return
+    with sleeps_skipped(driver.session.machine):
+        driver.attach()
+        driver.unbind()
+    agent.write_file(file, before)

@@ -63,13 +63,16 @@ def differences(found, table, **like):
         if entry and cell.weakness in IOMMUS[cell.iommu].hides:
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
         if entry:
-            yield from _differences(cell, entry if cell.iommu in ("intel", "none") else replace(entry, variants=None))
+            yield from _differences(cell, entry if cell.iommu in verdicts.IOMMUS else replace(entry, variants=None))
 
 
-def assert_as_recorded(ran, **like):
+def assert_as_recorded(ran, *, where_recorded=False, **like):
     """`like` names another series or device whose verdicts these have to be."""
-    found = store.load(ran.out)
+    found, table = store.load(ran.out), verdicts.load()
+    if where_recorded:
+        found.cells = [cell for cell in found.cells if verdicts.place_of(found.kernel.release, cell) in table]
     assert found.complete and found.cells, ran.stdout[-3000:] + ran.stderr[-3000:]
-    renew = [] if like else [f"If these are right, run: make results FROM={ran.out}"]
-    wrong = list(differences(found, verdicts.load(), **like))
+    recordable = not like and all(cell.iommu in verdicts.IOMMUS for cell in found.cells)
+    renew = [f"If these are right, run: make results FROM={ran.out}"] if recordable else []
+    wrong = list(differences(found, table, **like))
     assert not wrong, "\n".join([*wrong, *renew])

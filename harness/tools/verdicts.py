@@ -14,6 +14,7 @@ from dmagate.scenarios import catalogue
 
 FILE = paths.ROOT / "results/verdicts.txt"
 REFERENCE = "6.12-dmagate"
+IOMMUS = ("intel", NO_IOMMU)
 HEAD = """\
 # Measured verdicts, behind Intel's IOMMU. `make results` renews them. A kernel is the reference kernel if its name ends
 # in -dmagate, and otherwise Debian's with its headers. A variant has a line only if it differs from its cell somewhere;
@@ -65,7 +66,7 @@ def entries_of(found: Results) -> Table:
         raise UsageError("only a run that ended, with no --append or --repeat, can be recorded")
     if lacking := {each.lacks for cell in found.cells for each in cell.variants.values() if each.lacks}:
         raise UsageError(f"a run that lacks {', '.join(sorted(lacking))} cannot be recorded")
-    usual = (cell for cell in found.cells if cell.iommu in ("intel", NO_IOMMU))
+    usual = (cell for cell in found.cells if cell.iommu in IOMMUS)
     known = (cell for cell in usual if cell.device in DEVICES and cell.protection in PROTECTIONS)
     return {place_of(found.kernel.release, cell): entry_of(found.kernel.release, cell) for cell in known}
 

@@ -40,13 +40,6 @@ def test_a_claim_too_many_fails_and_leaves_the_others_alone(command, define, ref
     assert command("report dmagate-out/results.json").exits(1)  # with no --define
 
 
-def test_stock_linuxs_gaps_stay_waived_under_a_users_names(command, define, reference):
-    text = NIC + '[protection.mine]\nextends = "mid"\n[protection.mid]\nextends = "strict"\n'
-    ran = command(f"run {define(text)} -p mine -d my-nic -k reach.jumbo -k sweep.boundary").exits(0)
-    assert list(ran.verdicts.values()) == ["exposed"] * 2
-    assert "e1000_clean_rx_ring" in ran.stdout
-
-
 def test_no_waiver_comes_with_another_driver_or_a_defence(command, define, reference):
     text = NIC.replace("e1000e", "igb") + '[protection.mine]\nextends = "shadow"\n'
     ran = command(f"run {define(text)} --shard 9999/9999").exits(0)

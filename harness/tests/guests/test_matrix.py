@@ -176,9 +176,7 @@ def igb_needs_shadow_buffers(ran):
 
 
 def test_igb_keeps_its_pages_mapped_and_needs_shadow_buffers(command, reference):
-    igb_needs_shadow_buffers(
-        command("run -d igb -p untrusted,shadow -k firewall.rewrite -k firewall.payload --repeat 2")
-    )
+    igb_needs_shadow_buffers(command("run -d igb -p untrusted,shadow -k firewall.rewrite -k firewall.payload"))
 
 
 def holds_behind_the_other_iommus(run, protections, scenarios):

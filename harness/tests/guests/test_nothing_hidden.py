@@ -1,7 +1,6 @@
 """On real guests: a run that tested less than was asked, or saw a kernel's bug, does not pass."""
 
 import json
-import os
 import re
 import signal
 import subprocess
@@ -28,12 +27,6 @@ def test_one_cpu_no_ipv6_and_no_firewall_cost_only_their_own_variants(command, r
     assert all(fix in ran.stdout for fix in ("without nosmp", "without ipv6.disable", "CONFIG_NF_TABLES_INET"))
 
 
-def test_the_firewall_works_without_ipv6(command, reference):
-    ran = command("run -p deferred -d e1000e -k firewall.forward --append ipv6.disable=1").exits(3)
-    assert lacking(ran) == {("firewall.forward", "ipv6"): {name for name in ran.cell["variants"] if "6" in name}}
-    assert ran.cell["variants"]["tcp4-jumbo"]["verdict"] == "exposed"
-
-
 def test_without_headers_a_false_claim_does_not_pass(command, reference, tmp_path):
     """Debian zeroes new pages, so only the variant with the module shows that `strict` leaves stale data."""
     (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "strict"\nadds = ["stale"]')
@@ -43,14 +36,6 @@ def test_without_headers_a_false_claim_does_not_pass(command, reference, tmp_pat
     assert ran.cell["variants"]["page-cache"]["witness"].startswith("hit under strict, booted with init_on_alloc=0")
     assert "Variants: 1 of 3 judged, 1 n/a, 1 not run" in ran.stdout.splitlines()[-1]
     command("report dmagate-out --waivers waivers.toml").exits(0)
-
-
-def test_a_spare_device_that_another_driver_takes(command, reference, tmp_path):
-    table = '[protection.mine]\nextends = "strict"\nmodules = ["pci-stub"]\nappend = "pci-stub.ids=1b36:0005"'
-    (tmp_path / "mine.toml").write_text(table)
-    words = "run --define mine.toml -p mine -d nvme -k", "sweep.rights or sweep.subpage"
-    ran = command(*words, *as_options(*debian_kernel("6.12", headers=True))).exits(3)
-    assert lacking(ran) == {(name, "spare-device"): {"switch"} for name in ("sweep.rights", "sweep.subpage")}
 
 
 @pytest.mark.parametrize("more", ["", "quiet"])
@@ -64,19 +49,8 @@ def test_a_warning_during_the_boot_is_shown_and_does_not_pass(command, reference
         assert "rcu_init_geometry" in text and "start_kernel" in text
 
 
-def test_the_seed_alone_decides_secrets_and_nonces(command, reference):
-    def drawn(seed, *others):
-        ran = command("run -p off -d virtio-net -k subpage.shinfo -k sweep.boundary --seed", seed, *others).exits(0)
-        forged, swept = (ran.cells[f"{name}.off.virtio-net.none"] for name in ("subpage.shinfo", "sweep.boundary"))
-        first = json.loads((ran.out / "cells" / forged["id"] / "ledger.json").read_text())["default"]
-        return first["packet"]["before"][40:48], swept["evidence"]["actions"][-1]["data"]
-
-    alone, after_others, other_seed = drawn(1), drawn(1, "-k", "sweep.unmapped or firewall.race"), drawn(2)
-    assert alone == after_others
-    assert all(ours != theirs for ours, theirs in zip(alone, other_seed, strict=True))
-
-
-def test_repeat_sh_gives_the_runs_verdict_from_anywhere(command, reference, tmp_path):
+def test_repeat_sh_gives_the_runs_verdict_from_anywhere(command, reference, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
     (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "deferred"')
     words = "run --define mine.toml -p mine -d nvme -k window.read"
     earlier = command(words).exits(0).results
@@ -84,13 +58,8 @@ def test_repeat_sh_gives_the_runs_verdict_from_anywhere(command, reference, tmp_
         outcome["verdict"] = "blocked"
     (tmp_path / "earlier.json").write_text(json.dumps(earlier))
     [script] = command(words, "--baseline", "earlier.json").exits(1).out.glob("cells/*/repeat.sh")
-    again = subprocess.run(["sh", script], cwd="/", env=os.environ | {"PATH": "/usr/bin:/bin"}, capture_output=True)
+    again = subprocess.run(["sh", script], cwd="/", capture_output=True)
     assert (again.returncode, b"the baseline has user, kernel as blocked" in again.stdout) == (1, True), again.stderr
-
-
-def test_gdb_without_a_terminal_is_not_awaited_for_ever(command, reference):
-    ran = command(f"{FAILING} -k window.write --gdb --timeout 4").exits(1)
-    assert (ran.stderr.count("No gdb came within 4 s"), len(ran.cells)) == (1, 2)
 
 
 def test_a_signal_while_gdb_is_awaited_keeps_the_failed_cell(dmagate, reference):

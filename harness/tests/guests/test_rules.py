@@ -2,12 +2,9 @@
 
 import shlex
 
-import pytest
 from helpers import as_options
-from stack import attacked
 
-from dmagate import Inconclusive, NvmeDisk, Reach
-from dmagate.rules.bulk import PARTS
+from dmagate import Reach
 from mutants import regressions
 
 
@@ -27,57 +24,9 @@ def test_a_failure_names_its_weakness_and_smallest_case_and_repeats(command, pla
     assert again.cell["evidence"]["detail"].partition(";")[0] == ran.cell["evidence"]["detail"].partition(";")[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "scenario"),
-    [("sg-always-writable", "sweep.rights"), ("e1000e-sent-head-stays", "reach.idle")],
-)
-def test_real_io_shows_a_breach_without_the_module(command, planted, name, scenario):
-    assert run(command, planted.parts[:1], name, "-k", scenario).exits(1).cell["verdict"] == "exposed"
-
-
-@pytest.mark.parametrize(
-    ("name", "scenario", "variant"),
-    [
-        ("resource-is-writable", "sweep.rights", "resource"),
-        ("nvme-one-long-segment-writable", "sweep.rights", "real-io"),
-        ("virtio-net-length-omits-header", "ring.length", "one-too-many"),
-    ],
-)
-def test_a_rare_shape_is_tried(command, planted, name, scenario, variant):
-    variants = run(command, planted.parts, name, "-k", scenario).cell["variants"]
-    assert [key for key, each in variants.items() if each["verdict"] == "exposed"] == [variant]
-
-
-@pytest.mark.parametrize("protection", ["deferred", "untrusted"])
-def test_a_map_fails_at_the_part_that_is_meant(reference, protection):
-    """If maps failed too early, the packets that have just enough addresses would not be sent either."""
-    with attacked(reference.spec(protection, "e1000e", "intel")) as guest:
-        for _ in range(2):  # Linux remembers that it has run out
-            mark = guest.driver.device.mark()
-            guest.bulk.failed_maps(guest.module_lender)
-            sent = [each.span.length for each in guest.driver.device.accesses(mark) if not each.write]
-            assert sent.count(256) == sum(parts - 1 for parts in PARTS)
-
-
-def test_a_failed_map_that_is_unwound_from_the_wrong_place(command, planted):
-    """The driver then reads past its table. With a heap of zeros there, it leaks only near the start of its ring."""
-    zeros = "--append", "init_on_alloc=1 init_on_free=1"
-    ran = run(command, planted.parts, "virtio-failed-indirect-stays", "-k", "reach.idle", *zeros)
-    assert "left mapped" in ran.exits(1).cell["evidence"]["detail"]
-
-
 def test_a_window_that_never_closes_on_one_cpu(command, planted):
     variants = run(command, planted.parts, "flush-timer-on-cpu0-only", "-k", "reach.flush").exits(1).cell["variants"]
     assert (variants["cpu0"]["verdict"], variants["cpu1"]["verdict"]) == ("blocked", "exposed")
-
-
-def test_a_broken_driver_hides_no_breach_and_blocks_nothing(command, planted, inject):
-    def broken(*_):
-        raise Inconclusive("the disk does not work")
-
-    inject(NvmeDisk, "start", broken)
-    ran = run(command, planted.parts, "sg-never-unmapped", "-k", "sweep.unmapped or sweep.rights").exits(1)
-    assert list(ran.verdicts.values()) == ["exposed", "inconclusive"]
 
 
 def test_a_search_that_finds_nothing_at_all_is_inconclusive(command, reference, inject):

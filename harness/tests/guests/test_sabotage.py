@@ -11,7 +11,7 @@ import pytest
 from helpers import Dmagate, cell, results_of
 from stack import booted
 
-from dmagate import Adversary, Effect, NicBulk, Owner, Sys
+from dmagate import Adversary, Effect, Owner, Sys
 from dmagate.cell.work import Setup
 from dmagate.errors import GuestLost
 from dmagate.guest.stops import Stops
@@ -135,17 +135,6 @@ def test_a_lost_guest_is_inconclusive_with_its_last_lines(command, reference, ow
     ran = command("run --timeout 3 -p strict -d nvme", *own(trial)).exits(3)
     assert reason in ran.cell["reason"]
     assert last_words in ran.stdout
-
-
-def test_a_rule_shows_the_guest_that_died_and_not_the_next(command, reference, inject):
-    def die(_, bulk):
-        bulk.driver.session.agent.shell("echo '<2>BUG: planted' >/dev/kmsg")
-        panics(bulk.driver.session)
-
-    inject(NicBulk, "errors", die)
-    ran = command("run -p strict -d virtio-net -k reach.idle").exits(3)
-    assert "after the kernel had reported: BUG: planted" in ran.cell["reason"]
-    assert "Kernel panic" in "".join(ran.cell["evidence"]["console"])
 
 
 def test_a_guest_that_does_not_boot(command, reference):

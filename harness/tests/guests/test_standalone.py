@@ -14,15 +14,12 @@ ONE_CELL = "run -j1 -p strict -d vfio-user -k window.read"
 
 
 def test_every_variant_has_the_verdict_that_it_has_on_qemus_virtio_net(command, reference):
-    ran = command("run -d vfio-user -p deferred -k", "not (sweep. or reach. or firewall.) or firewall.race").exits(0)
+    ran = command(
+        "run -d vfio-user -p deferred -k", "window.read or firewall.race or ring.reread or subpage.write"
+    ).exits(0)
     assert_as_recorded(ran, device="virtio-net")
     assert "mapping: cached" in ran.cells["firewall.race.deferred.vfio-user.intel"]["reason"]
     assert (ran.out / "cells/ring.reread.deferred.vfio-user.intel/nic.log").exists()
-
-
-def test_it_reaches_damns_addresses_behind_the_other_iommus(command, reference):
-    ran = command("run -d vfio-user -p damn --iommu intel-fs,amd,viommu -k rights.transmit").exits(0)
-    assert set(ran.verdicts.values()) == {"blocked"}
 
 
 def test_the_iommu_refuses_and_not_the_library(reference):

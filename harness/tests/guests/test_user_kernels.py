@@ -1,15 +1,11 @@
 """Kernels as people have them."""
 
-import gzip
-import lzma
 import shutil
-import struct
 import subprocess
 import sys
 
 import pytest
-from expected import pieces_lacking
-from helpers import DEBIAN, WAIVER, as_options, debian_kernel, debian_package
+from helpers import DEBIAN, WAIVER, as_options, debian_package
 
 from dmagate.builds.tree import build_tree
 from dmagate.host import cache
@@ -18,68 +14,9 @@ from dmagate.machine.tables import ALL_MODULES
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 
-QUICK = "run -p as-shipped -d virtio-net -k rights.transmit"
-
 
 def debian_612():
     return kernel.from_parts([debian_package(DEBIAN["6.12"])], ALL_MODULES)
-
-
-def test_nvme_corrupts_the_pool_of_an_unmodified_kernel(command, reference):
-    ran = command("run -p untrusted -d nvme -k", "pool and not sweep", "--kernel", debian_package(DEBIAN["6.12"]))
-    assert pieces_lacking(ran.exits(3)) == {"canary-module"}
-    assert [cell["variants"]["prp-pool"]["verdict"] for cell in ran.cells.values()] == ["exposed"] * 3
-
-
-def test_headers_bring_the_module_unless_the_kernel_is_locked_down(command, reference):
-    words, parts = "run -p as-shipped -d virtio-net -k pool.handle", as_options(*debian_kernel("6.12", headers=True))
-    assert command(words, *parts).exits(0).cell["verdict"] == "exposed"
-    assert "locked down" in command(words, *parts, "--append", "lockdown=integrity").exits(3).cell["reason"]
-    assert "no headers" in command(words, *parts[:2]).exits(3).cell["reason"]
-
-
-def install(opened, root, lib):
-    """Lay a kernel out as packages do, with every kind of compression and no modules.dep."""
-    folder = root / lib / "modules" / opened.release / "kernel"
-    folder.mkdir(parents=True)
-    (root / "boot").mkdir()
-    shutil.copy(opened.image, root / "boot" / f"vmlinuz-{opened.release}")
-    (folder.parent / "build").symlink_to("/nowhere")
-    packers = {
-        ".xz": lambda data: lzma.compress(data, preset=0),
-        ".gz": gzip.compress,
-        ".zst": lambda data: subprocess.check_output(["zstd", "-c"], input=data),
-        "": bytes,
-    }
-    for number, module in enumerate(sorted(opened.modules.glob("*.ko"))):
-        suffix = list(packers)[number % len(packers)]
-        (folder / f"{module.name}{suffix}").write_bytes(packers[suffix](module.read_bytes()))
-
-
-def blocks_without_the_module(ran):
-    assert pieces_lacking(ran.exits(3)) == {"canary-module"}
-    assert ran.cell["variants"]["user"]["verdict"] == "blocked"
-
-
-def boots_as(form, command, tmp_path):
-    root = tmp_path / "ünusual, 'path' $HOME;\t" / ("long" * 50)
-    install(debian_612(), root, "usr/lib" if form == "rpm" else "lib")
-    parts = [root.with_name(f"linux.{form}")]
-    if form == "tar":
-        subprocess.run(["tar", "-cf", parts[0], "."], cwd=root, check=True)
-    elif form == "rpm":
-        payload = subprocess.check_output("find . | cpio -o -H newc | gzip -1", shell=True, cwd=root)
-        lead, empty_header = b"\xed\xab\xee\xdb\x03".ljust(96, b"\0"), b"\x8e\xad\xe8\x01" + struct.pack(">3I", 0, 0, 0)
-        parts[0].write_bytes(lead + 2 * empty_header + payload)
-    else:
-        parts = [*root.glob("boot/*"), root / "lib/modules"]
-    ran = command(QUICK, *as_options(*parts), "--out", root.with_name("out"))
-    ran.out = root.with_name("out")
-    blocks_without_the_module(ran)
-
-
-def test_an_rpm(command, reference, tmp_path):
-    boots_as("rpm", command, tmp_path)
 
 
 def test_modules_of_another_build(command, reference):

@@ -1,4 +1,4 @@
-"""The call traces in a cell's evidence. test_matrix.py and test_rules.py check those of real guests."""
+"""The call traces in a cell's evidence. guests/test_matrix.py checks those of real guests."""
 
 from hypothesis import given
 from hypothesis import strategies as st

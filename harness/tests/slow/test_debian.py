@@ -5,9 +5,11 @@ import functools
 import pytest
 import verdicts
 from expected import assert_as_recorded, lacking, outcomes, pieces_lacking
-from helpers import Dmagate, as_options, debian_kernel, debian_package
+from guests.test_kernel_versions import newest
+from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package
 
 from dmagate.bench import rows
+from dmagate.guest import symbols
 
 SERIES = ("6.1", "6.12", "7.2", "newest")
 IOMMUS = ("intel-fs", "amd", "viommu")
@@ -71,7 +73,7 @@ def test_every_iommu_gives_the_verdicts_of_intels(dmagate, reference, series, io
         assert "lacks CONFIG_VIRTIO_IOMMU" in ran.cells[f"memory.unmapped.strict.{device}.viommu"]["reason"]
     else:
         assert lacking(ran) == {}
-        assert_as_recorded(ran, device=device)
+        assert_as_recorded(ran)
 
 
 @pytest.mark.parametrize("series", SERIES)
@@ -91,3 +93,39 @@ def test_preempt_rt_has_the_verdicts_of_the_usual_kernel(dmagate, reference):
     ran = dmagate("run -p deferred,strict", *as_options(*debian_kernel("newest", flavour="rt-amd64")))
     assert pieces_lacking(ran) == {"canary-module"}
     assert_as_recorded(ran, series=verdicts.series_of(ran.results["kernel"]["release"]).replace("-rt", ""))
+
+
+def test_nvme_corrupts_the_pool_of_an_unmodified_kernel(command, reference):
+    ran = command("run -p untrusted -d nvme -k", "pool and not sweep", "--kernel", debian_package(DEBIAN["6.12"]))
+    assert pieces_lacking(ran.exits(3)) == {"canary-module"}
+    assert [cell["variants"]["prp-pool"]["verdict"] for cell in ran.cells.values()] == ["exposed"] * 3
+
+
+def test_headers_bring_the_module_unless_the_kernel_is_locked_down(command, reference):
+    words, parts = "run -p as-shipped -d virtio-net -k pool.handle", as_options(*debian_kernel("6.12", headers=True))
+    assert command(words, *parts).exits(0).cell["verdict"] == "exposed"
+    assert "locked down" in command(words, *parts, "--append", "lockdown=integrity").exits(3).cell["reason"]
+    assert "no headers" in command(words, *parts[:2]).exits(3).cell["reason"]
+
+
+def test_the_newest_keeps_virtio_nets_pages_mapped(command, reference):
+    words = "run -p strict -d virtio-net --repeat 2 -k", "firewall.rewrite or pool.handle or subpage.shinfo"
+    ran = command(*words, *as_options(*newest())).exits(1)
+    assert list(ran.verdicts.values()) == ["exposed"] * 3
+    assert "The driver keeps its receive pages mapped" in ran.stdout
+    assert list(ran.results["sources"]) == ["qemu"]
+    command("compare", ran.out, ran.out).exits(0)
+
+
+def test_a_later_function_stands_in_for_a_stop_point(command, reference, inject):
+    hidden = set()
+
+    def is_entry(real, label):
+        if label in ("vring_interrupt", "ip_output", "ip6_output"):
+            hidden.add(label)
+        return real(label) and label not in hidden
+
+    inject(symbols, "is_entry", is_entry)
+    ran = command("run -p off -d virtio-net --repeat 2 -k", "rights.transmit or firewall.forward").exits(0)
+    assert list(ran.verdicts.values()) == ["exposed"] * 2
+    assert len(hidden) == 3

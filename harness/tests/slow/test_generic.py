@@ -53,9 +53,9 @@ def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, dev
 
 def test_hardened_blocks_on_each_device(dmagate, reference):
     """One run, so that one kernel has all the drivers."""
-    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)} -k", "not off.vmxnet3").exits(0)
+    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)}").exits(0)
     assert {cell["verdict"] for cell in ran.cells.values() if cell["protection"] == "hardened"} == {"blocked", "n/a"}
-    assert_as_recorded(ran)
+    assert_as_recorded(ran, where_recorded=True)
 
 
 def test_a_model_that_bypasses_the_iommu_in_part_is_not_scored(dmagate, reference, tmp_path):

@@ -7,8 +7,11 @@ import sys
 import pytest
 from guests.test_audit import audit_of, having, on_planted
 from guests.test_rules import run
+from stack import attacked
 
+from dmagate import Inconclusive, NvmeDisk
 from dmagate.host import paths
+from dmagate.rules.bulk import PARTS
 
 
 def test_double_reads_that_are_planted_in_a_driver_are_new_causes_with_their_lines(command, planted):
@@ -44,3 +47,51 @@ def test_a_one_line_regression_fails_without_a_baseline(command, planted, name, 
 
 def test_the_gate_catches_every_mutant(tmp_path, reference):
     subprocess.run([sys.executable, paths.ROOT / "harness/mutants/score.py", "--out", tmp_path], check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario"),
+    [("sg-always-writable", "sweep.rights"), ("e1000e-sent-head-stays", "reach.idle")],
+)
+def test_real_io_shows_a_breach_without_the_module(command, planted, name, scenario):
+    assert run(command, planted.parts[:1], name, "-k", scenario).exits(1).cell["verdict"] == "exposed"
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario", "variant"),
+    [
+        ("resource-is-writable", "sweep.rights", "resource"),
+        ("nvme-one-long-segment-writable", "sweep.rights", "real-io"),
+        ("virtio-net-length-omits-header", "ring.length", "one-too-many"),
+    ],
+)
+def test_a_rare_shape_is_tried(command, planted, name, scenario, variant):
+    variants = run(command, planted.parts, name, "-k", scenario).cell["variants"]
+    assert [key for key, each in variants.items() if each["verdict"] == "exposed"] == [variant]
+
+
+@pytest.mark.parametrize("protection", ["deferred", "untrusted"])
+def test_a_map_fails_at_the_part_that_is_meant(reference, protection):
+    """If maps failed too early, the packets that have just enough addresses would not be sent either."""
+    with attacked(reference.spec(protection, "e1000e", "intel")) as guest:
+        for _ in range(2):  # Linux remembers that it has run out
+            mark = guest.driver.device.mark()
+            guest.bulk.failed_maps(guest.module_lender)
+            sent = [each.span.length for each in guest.driver.device.accesses(mark) if not each.write]
+            assert sent.count(256) == sum(parts - 1 for parts in PARTS)
+
+
+def test_a_failed_map_that_is_unwound_from_the_wrong_place(command, planted):
+    """The driver then reads past its table. With a heap of zeros there, it leaks only near the start of its ring."""
+    zeros = "--append", "init_on_alloc=1 init_on_free=1"
+    ran = run(command, planted.parts, "virtio-failed-indirect-stays", "-k", "reach.idle", *zeros)
+    assert "left mapped" in ran.exits(1).cell["evidence"]["detail"]
+
+
+def test_a_broken_driver_hides_no_breach_and_blocks_nothing(command, planted, inject):
+    def broken(*_):
+        raise Inconclusive("the disk does not work")
+
+    inject(NvmeDisk, "start", broken)
+    ran = run(command, planted.parts, "sg-never-unmapped", "-k", "sweep.unmapped or sweep.rights").exits(1)
+    assert list(ran.verdicts.values()) == ["exposed", "inconclusive"]

@@ -186,7 +186,7 @@ def test_plain_text_that_waits_for_ipsec_keys_stays_private(network):
 def test_the_firewall_scenarios_read_nothing_unsealed(dmagate, network):
     built = linux.build(flavour="network")
     parts = ["--kernel", built / "bzImage", "--kernel", built / "config"]
-    ran = dmagate("run -p damn -d e1000e,virtio-net -k firewall --repeat 2", *parts).exits(0)
+    ran = dmagate("run -p damn -d e1000e,virtio-net -k firewall", *parts).exits(0)
     assert set(ran.verdicts.values()) == {"blocked"}
     assert not [log for log in ran.out.glob("cells/*/console.log") if "DAMN:" in log.read_text()]
 

@@ -16,11 +16,11 @@ FILE = verdicts.FILE.with_name("figures") / "exposure-cost.svg"
 def _data() -> tuple[rows.Bench, Results]:
     bench = rows.load(verdicts.FILE.parent)
     cells = [
-        Cell.model_construct(**place._asdict(), verdict=entry.verdict)  # type: ignore[call-arg]
+        Cell.model_construct(**place._asdict(), verdict=entry.verdict)
         for place, entry in verdicts.load().items()
         if place.series == verdicts.REFERENCE and DEVICES[place.device].default
     ]
-    return bench, Results.model_construct(kernel=bench.kernel, cells=cells)  # type: ignore[call-arg]
+    return bench, Results.model_construct(kernel=bench.kernel, cells=cells)
 
 
 def stamp() -> str:

@@ -55,7 +55,7 @@ class Job:
     def run(self, arguments: Sequence[str]) -> bool:
         """Arguments may leave tests out, so a pass with them is not recorded."""
         key, started = self.key, time.monotonic()
-        install = ["sh", paths.ROOT / "harness/tools/install-packages.sh", *self.packages]
+        install = ["sh", str(paths.ROOT / "harness/tools/install-packages.sh"), *self.packages]
         if self.packages and subprocess.run(install).returncode:
             return False
         OUT.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ class Repeater:
     out: Path
     baseline: Path | None
     results: Results
+    words: Sequence[object] = ("run",)  # the subcommand, with the options that only it has
 
     @cached_property
     def _start(self) -> list[object]:
@@ -33,7 +34,7 @@ class Repeater:
             (name, path.absolute()) for name, paths in self.paths.items() for path in paths or ()
         ]
         given += [(name, value) for name, value in self.values.items() if value]
-        return [program, "run", *(word for pair in given for word in pair)]
+        return [program, *self.words, *(word for pair in given for word in pair)]
 
     def _baseline_for(self, key: CellKey) -> list[object]:
         """One that did not judge the cell played no part in its verdict, and would keep it from being judged alone."""

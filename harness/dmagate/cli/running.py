@@ -1,7 +1,7 @@
 """`run`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,23 @@ from dmagate.results.model import Plan, Results
 from dmagate.scenarios import catalogue, programs
 from dmagate.scenarios.definition import Scenario
 from dmagate.sources import origin
+
+
+class Suite:
+    """What `run` runs: the scenarios. A command that shares its options and its code gives the context another."""
+
+    words: Sequence[object] = ("run",)  # what a command that repeats a cell starts with
+
+    def scenarios(self, folders: Sequence[Path], limit: float) -> dict[str, Scenario]:
+        return catalogue.load(folders, limit)
+
+    def files(self, scenarios: Iterable[Scenario], architecture: Architecture) -> Mapping[str, Path]:
+        """What the guest needs for them, by its paths there."""
+        return programs.files_of(scenarios, architecture)
+
+    def fitted(self, setup: Setup) -> Setup:
+        """With whatever else the workers need."""
+        return setup
 
 
 def _shard(text: str | None) -> tuple[int | None, int]:
@@ -115,8 +132,9 @@ def run(
         raise UsageError("--jobs 0 leaves no worker; add --host")
     tables = defining.load(defines)
     folders = tuple(folder.absolute() for folder in attacks or ())
-    scenarios = catalogue.load(folders, timeout)
-    brought = partial(programs.files_of, scenarios.values())
+    suite = context.ensure_object(Suite)
+    scenarios = suite.scenarios(folders, timeout)
+    brought = partial(suite.files, scenarios.values())
     selection = Selection(list(scenarios), protections, devices, iommus, expressions, tables)
     append = cmdline.joined(appends)
     selection.require_an_iommu()
@@ -138,7 +156,7 @@ def run(
     setup = common.prepare(kernel, own_qemu, selection.devices, brought, ours, admit, tables)
     if selection.standalone:
         nic.build()
-    setup = replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders)
+    setup = suite.fitted(replace(setup, limits=Limits(4 * timeout, timeout), seed=seed, attacks=folders))
     earlier = {cell.protection for cell in gate.baseline.cells} if gate.baseline else ()
     keys = selection.cells(plan.protections_of(setup.kernel, earlier, tables), setup.kernel.architecture)
     additions.require_loaded([setup.spec_of(key) for key in keys], tables)
@@ -171,7 +189,7 @@ def run(
     paths["--qemu"] = [own_qemu] if own_qemu else None
     values = {"--append": append, "--repeat": repeat, "--seed": seed, "--reference": references and ours}
     longer = {"--timeout": timeout} if timeout != Limits().step else {}
-    repeater = Repeater(setup, kernel or (), paths, {**values, **longer}, out, baseline, found)
+    repeater = Repeater(setup, kernel or (), paths, {**values, **longer}, out, baseline, found, suite.words)
     inspect = Inspector(found, gdb=gdb, patience=timeout) if keep or gdb else None
     gateways = [gateway(each) for each in hosts or ()]
     workers = Workers(commands.cores() if jobs is None else jobs, gateways, GuestCache(html.load_templates))

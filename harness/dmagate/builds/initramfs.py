@@ -21,11 +21,11 @@ PACKAGES = ("busybox-static", "nftables", "iptables")
 ARCHIVE = "root.cpio"
 
 
-def with_libraries(program: Path, root: Path = Path("/")) -> dict[str, Path]:
-    """A program's files, by their paths in the guest. Libraries are sought under `root`, then on the host."""
+def with_libraries(program: Path, root: Path = Path("/"), searched: Sequence[Path] = ()) -> dict[str, Path]:
+    """A program's files, by their paths in the guest. Libraries are sought under `root` and `searched` first."""
     # A program's own search path, such as fio's for Ceph's subfolder, leads to the host and not into `root`.
     folders = sorted({str(path.parent) for path in root.glob("**/lib*.so*")}) if root != root.parent else []
-    environment = {"PATH": commands.search_path(), "LD_LIBRARY_PATH": ":".join(folders)}
+    environment = {"PATH": commands.search_path(), "LD_LIBRARY_PATH": ":".join([*folders, *map(str, searched)])}
     # ldd fails on a static program, which needs nothing.
     listed = subprocess.run([commands.tool("ldd"), program], capture_output=True, text=True, env=environment).stdout
     if missing := re.findall(r"(\S+) => not found", listed):
@@ -48,10 +48,10 @@ def pack(root: Path, archive: Path) -> None:
     commands.output([*command, "-O", archive], cwd=root, stdin=listing)
 
 
-def libraries_for(program: Path, architecture: Architecture) -> dict[str, Path]:
+def libraries_for(program: Path, architecture: Architecture, searched: Sequence[Path] = ()) -> dict[str, Path]:
     """By their paths in a guest of that architecture."""
     if architecture.native:
-        return {name: path for name, path in with_libraries(program).items() if path != program}
+        return {name: path for name, path in with_libraries(program, searched=searched).items() if path != program}
     return elf.libraries_of(program, foreign.root_with(architecture, PACKAGES))
 
 
@@ -98,6 +98,18 @@ def _base(architecture: Architecture) -> Path:
     return cache.entry("initramfs", cache.key("base", AGENT, *files, *files.values()), make) / ARCHIVE
 
 
+def archive_of(files: Mapping[str, Path], *before: Path) -> Path:
+    """It starts with the archives `before`. The kernel unpacks one after the other."""
+
+    def make(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as root:
+            _lay_out(files, Path(root))
+            pack(Path(root), archive := folder / ARCHIVE)
+        archive.write_bytes(b"".join(each.read_bytes() for each in (*before, archive)))
+
+    return cache.entry("initramfs", cache.key(*before, *files, *files.values()), make) / ARCHIVE
+
+
 def build(
     given: Mapping[str, Path], more_programs: Sequence[str | Path] = (), architecture: Architecture = X86_64
 ) -> Path:
@@ -106,10 +118,4 @@ def build(
     for program in more_programs:
         files |= with_libraries(Path(commands.tool(str(program))))
 
-    def make(folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=folder) as root:
-            _lay_out(files, Path(root))
-            pack(Path(root), archive := folder / ARCHIVE)
-        archive.write_bytes(base.read_bytes() + archive.read_bytes())  # the kernel unpacks one after the other
-
-    return cache.entry("initramfs", cache.key(base, *files, *files.values()), make) / ARCHIVE
+    return archive_of(files, base)

@@ -1,4 +1,4 @@
-"""The real programs that benchmarks run in the guest: the host's, or else Debian's, unpacked into the cache."""
+"""The real programs that run in the guest: the host's, or else Debian's, unpacked into the cache."""
 
 import shutil
 from collections.abc import Iterable
@@ -9,13 +9,22 @@ from dmagate.errors import SetupError
 from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
-PACKAGES = {"memccp": "libmemcached-tools", "memccat": "libmemcached-tools"}  # the others' have their names
+PACKAGES = {"memccp": "libmemcached-tools", "memccat": "libmemcached-tools", "ip": "iproute2", "xargs": "findutils"}
+PACKAGES |= {"env": "coreutils", "timeout": "coreutils", "taskset": "util-linux"}
+
+
+def package_of(name: str) -> str:
+    return PACKAGES.get(name, name)
+
+
+def unpacked(name: str, root: Path) -> Path:
+    return next(path for path in root.glob(f"**/*bin/{name}") if not path.is_symlink())
 
 
 def _files_of(name: str) -> dict[str, Path]:
     if installed := shutil.which(name, path=commands.search_path()):
         return with_libraries(Path(installed))
-    package = PACKAGES.get(name, name)
+    package = package_of(name)
     if not shutil.which("apt-get"):
         raise SetupError(f"{name} is not installed (Debian package: {package})")
 
@@ -24,7 +33,7 @@ def _files_of(name: str) -> dict[str, Path]:
             debian.unpack_uninstalled(package, folder)
 
     root = cache.entry("programs", package, fetch)
-    return with_libraries(next(path for path in root.glob(f"**/*bin/{name}") if not path.is_symlink()), root)
+    return with_libraries(unpacked(name, root), root)
 
 
 def files_of(names: Iterable[str]) -> dict[str, Path]:

@@ -58,6 +58,18 @@ class GuestFacts(Facts):
     ending: Ending = Ending.UNCHECKED
 
 
+class CommandFacts(Facts):
+    """Of the command of `dmagate check`."""
+
+    wanted: int  # runs
+    limit: float  # seconds for each
+    statuses: tuple[int | None, ...] = ()  # of its runs; None for one that did not end
+    accesses: int = 0  # these two are the device's, while it ran
+    loans: int = 0
+    unbound: bool = False  # the monitor saw the driver go, and none has the device now
+    unconfined: bool = False  # the device reached memory by its physical address
+
+
 class CellFacts(Facts):
     variants: dict[str, VariantFacts]
     guests: tuple[GuestFacts, ...] = ()
@@ -66,6 +78,7 @@ class CellFacts(Facts):
     crash: str = ""  # a bug report that is a hit
     causes: tuple[Breach, ...] = ()  # what the monitor found meanwhile
     mappings: tuple[str, ...] = ()  # the kinds through which the first hit went
+    command: CommandFacts | None = None
 
     @property
     def readback(self) -> Readback | None:

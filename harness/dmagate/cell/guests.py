@@ -61,7 +61,7 @@ class GuestCache:
         self.discard()
         self.machine = Machine(spec, self.given)
         self.machine.start()
-        if "network" in spec.device.can:
+        if "network" in spec.device.can and not spec.looped:
             frames.layers()  # loads while the guest boots
         if self._meanwhile:
             self._meanwhile()

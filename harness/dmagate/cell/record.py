@@ -14,7 +14,8 @@ from dmagate.guest.effect import Effect
 from dmagate.host.files import write_atomically
 from dmagate.traffic import frames
 
-FILES = ("console.log", "packets.pcap", "ledger.json", "repeat.sh", "nic.log")  # all that `save` may write
+OUTPUT = "output.txt"
+FILES = ("console.log", "packets.pcap", "ledger.json", "repeat.sh", "nic.log", OUTPUT)  # all that `save` may write
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Record:
     frames: list[bytes] = field(default_factory=list)  # of each variant's first trial and first hit
     ledgers: dict[str, Any] = field(default_factory=dict)  # by variant
     nic_log: str | None = None
+    output: bytes | None = None  # of the command of a check
 
     def keep_logs(self, guests: GuestCache) -> None:
         self.console += guests.console
@@ -72,6 +74,8 @@ class Record:
         }
         if self.nic_log is not None:
             files["nic.log"] = self.nic_log.encode()
+        if self.output is not None:
+            files[OUTPUT] = self.output
         for name, data in files.items():
             write_atomically(out / "cells" / self.key.id / name, data)
         (out / "cells" / self.key.id / "repeat.sh").chmod(0o755)

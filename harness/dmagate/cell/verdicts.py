@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from dmagate.cell.facts import CellFacts, Ending, Obstacle, VariantFacts, Witness, WitnessResult
+from dmagate.cell.facts import CellFacts, CommandFacts, Ending, Obstacle, VariantFacts, Witness, WitnessResult
 from dmagate.cell.plan import CellKey
 from dmagate.machine.tables import OFF
 from dmagate.results.model import Cell, VariantOutcome, Verdict
@@ -17,6 +17,18 @@ def blank(scenario: Scenario, key: CellKey, verdict: Verdict, reason: str) -> Ce
     return Cell(id=key.id, **asdict(key), weakness=scenario.weakness, guards=guards, verdict=verdict, reason=reason)
 
 
+def _doubt_of_command(command: CommandFacts) -> str:
+    if None in command.statuses:
+        return f"the command did not end within {command.limit:g} s; a larger --timeout gives it longer"
+    if status := next(filter(None, command.statuses), 0):
+        return f"the command failed with status {status}"
+    if len(command.statuses) < max(command.wanted, 1):
+        return "the command did not run"
+    if not command.accesses and not command.loans:
+        return "the device did no DMA and was lent no memory while the command ran"
+    return "" if command.unbound else "the monitor did not see the driver go, so a leak would not show"
+
+
 def _doubt(facts: CellFacts) -> str:
     """Why no miss in this cell can be believed, or nothing."""
     if facts.failure:
@@ -27,6 +39,8 @@ def _doubt(facts: CellFacts) -> str:
         return "no guest was booted"
     if facts.readback.problem:
         return facts.readback.problem
+    if facts.command:
+        return _doubt_of_command(facts.command)
     if not all(guest.checked and guest.ending is not Ending.UNCHECKED for guest in facts.guests):
         return "the controls were not run"
     return ""
@@ -106,15 +120,44 @@ def _judge_cell(cell: Cell, facts: CellFacts, scenario: Scenario) -> tuple[Verdi
     return Verdict.INCONCLUSIVE, _doubt(facts)
 
 
+def _judge_check(facts: CellFacts, command: CommandFacts, doubt: str) -> dict[str, VariantOutcome]:
+    """The first is the cell's too. A second keeps an exposure that the gate accepts from hiding a doubt."""
+    [(name, variant)] = facts.variants.items()
+    runs, did = len(command.statuses), f"{command.accesses} accesses by the device and {command.loans} loans"
+    if facts.causes:
+        reason = f"the monitor found {len(facts.causes)} {'cause' if len(facts.causes) == 1 else 'causes'}"
+    elif variant.obstacle and not facts.failure and not facts.stray_report:
+        return {name: _judge_variant(variant, doubt, "", 1)}
+    elif doubt:
+        return {name: VariantOutcome(verdict=Verdict.INCONCLUSIVE, reason=doubt, trials=runs)}
+    elif command.unconfined:
+        reason = f"no IOMMU confines the device, so it reaches all memory; the monitor found no cause in {did}"
+    else:
+        shown = {"witnessed": True, "witness": f"the command led to {did}, and the driver was then unbound"}
+        blocked = {"verdict": Verdict.BLOCKED, "reason": "the monitor found no cause", "trials": runs}
+        return {name: VariantOutcome.model_validate(blocked | shown)}
+    reason += f", and {doubt}" if doubt else ""
+    exposed = {name: VariantOutcome(verdict=Verdict.EXPOSED, reason=reason, trials=max(runs, 1), hits=1)}
+    return exposed | ({"command": VariantOutcome(verdict=Verdict.INCONCLUSIVE, reason=doubt)} if doubt else {})
+
+
 def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: WitnessByVariant) -> Cell:
     cell, doubt = blank(scenario, key, Verdict.INCONCLUSIVE, ""), _doubt(facts)
-    for name, variant in facts.variants.items():
-        witness = witnesses.get(name, "none was run")
-        cell.variants[name] = outcome = _judge_variant(variant, doubt, witness, scenario.trials_of(name))
+    if facts.command:
+        cell.variants = _judge_check(facts, facts.command, doubt)
+    else:
+        for name, variant in facts.variants.items():
+            witness = witnesses.get(name, "none was run")
+            cell.variants[name] = _judge_variant(variant, doubt, witness, scenario.trials_of(name))
+    for outcome in cell.variants.values():
         cell.trials += outcome.trials
         cell.hits += outcome.hits
         cell.retries += outcome.retries
-    cell.verdict, cell.reason = _judge_cell(cell, facts, scenario)
+    if facts.command:
+        first, *_ = cell.variants.values()
+        cell.verdict, cell.reason = first.verdict, first.reason
+    else:
+        cell.verdict, cell.reason = _judge_cell(cell, facts, scenario)
     cell.stray_report, cell.causes = facts.stray_report, [each.id for each in facts.causes]
     if readback := facts.readback:
         cell.mode, cell.in_force = readback.mode, not readback.problem

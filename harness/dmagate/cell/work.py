@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 
 from dmagate.architectures import pages
 from dmagate.builds import qemu
+from dmagate.cell.check import CheckRun
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
 from dmagate.cell.record import Record
@@ -18,6 +19,7 @@ from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Limits, Spec
 from dmagate.machine.tables import BUILT_IN, IOMMUS, Tables
 from dmagate.scenarios import catalogue
+from dmagate.scenarios.command import Command
 from dmagate.scenarios.definition import Scenario
 
 T_co = TypeVar("T_co", covariant=True)
@@ -32,6 +34,7 @@ class Setup:
     seed: int = 0
     attacks: tuple[Path, ...] = ()
     tables: Tables = BUILT_IN
+    command: Command | None = None  # if there is one, each cell runs it
 
     def spec(self, protection: str, device: str, iommu: str, append: str = "") -> Spec:
         parts = self.tables.protections[protection], self.tables.devices[device], IOMMUS[iommu]
@@ -84,7 +87,7 @@ class Worker:
     @cached_property
     def scenarios(self) -> dict[str, Scenario]:
         """Imported anew, since they may use PAGE as they load."""
-        return catalogue.load(self.setup.attacks)
+        return {} if self.setup.command else catalogue.load(self.setup.attacks)
 
 
 class Job(Protocol[T_co]):
@@ -114,6 +117,8 @@ class Task:
 
     def run(self, worker: Worker) -> object:
         key, spec = self.key, worker.setup.spec_of(self.key, self.append)
+        if command := worker.setup.command:
+            return CheckRun(worker.guests, spec, command, key, self.repeat).run().to_wire()
         return CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, self.repeat).run().to_wire()
 
     def receive(self, sent: Any) -> tuple["Task", Record]:

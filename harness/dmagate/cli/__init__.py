@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from dmagate.cli import auditing, benching, doctor, judging, listing, outputs, running, setup, trees
+from dmagate.cli import auditing, benching, checking, doctor, judging, listing, outputs, running, setup, trees
 from dmagate.cli.ending import Done, complain, explain
 from dmagate.cli.options import Subcommand
 from dmagate.gate.cases import Exit
@@ -23,8 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=Subcommand, context_settings={"allow_extra_args": True})(running.run)
 command: Callable[..., None]
+for command in (running.run, checking.check):
+    app.command(cls=Subcommand, context_settings={"allow_extra_args": True})(command)
 for command in (judging.compare, judging.merge, judging.report, judging.schema):
     app.command(cls=Subcommand)(command)
 app.command("list", cls=Subcommand)(listing.list_)

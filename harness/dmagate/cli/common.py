@@ -22,7 +22,7 @@ from dmagate.machine import models, probe
 from dmagate.machine.tables import ALL_MODULES, BUILT_IN, Tables
 from dmagate.reports import files, terminal
 from dmagate.results import store
-from dmagate.results.model import Claims, KernelId, Results
+from dmagate.results.model import CHECK, Claims, KernelId, Results
 from dmagate.scenarios import catalogue
 
 
@@ -53,7 +53,7 @@ class Gate:
         """Put what was given into the results' criteria. The rest of those stays."""
         known = found.whole_plan
         if self._waivers:
-            names = {*(scenarios or catalogue.load()), *(cell.scenario for cell in found.cells)}
+            names = {CHECK, *scenarios, *catalogue.load(), *(cell.scenario for cell in found.cells)}
             known += plan.every_id(list(names), tables)
         if self._afresh and found.terms:
             found.terms.baseline = None

@@ -17,16 +17,18 @@ from dmagate.machine.agent import Call, Sys
 from dmagate.machine.vm import Machine
 from dmagate.reports.wording import describe
 from dmagate.results.model import Cell, Results, Verdict
+from dmagate.scenarios.command import SHELL
 
 END_OF_INPUT = b"\nexit\n"
 
 
 def attach_shell(machine: Machine) -> None:
     """Return when the shell exits, or the guest dies."""
-    script = f"exec setsid sh -c 'exec sh -i <>/dev/{machine.spec.architecture.serial}0 >&0 2>&0'"
-    machine.agent.submit([Call(Sys.SHELL, script, b"", 0, bytes(4))])
+    start = f"exec $(ls {SHELL} 2>/dev/null || echo sh) -i <>/dev/{machine.spec.architecture.serial}0 >&0 2>&0"
+    machine.agent.submit(calls := [Call(Sys.SHELL, f"exec setsid sh -c '{start}'", b"", 0, bytes(4))])
+    wires = [wire.socket for wire in machine.wires.values() if wire.answer]
     console, agent = machine.console.socket, machine.agent.socket
-    watched: list[socket.socket | int] = [console, agent]
+    watched: list[socket.socket | int] = [console, agent, *wires]
     typing, seen = False, b""
     with ExitStack() as stack:
         screen = stack.enter_context(streams.forgiving(1))
@@ -47,8 +49,12 @@ def attach_shell(machine: Machine) -> None:
                 console.sendall(typed or END_OF_INPUT)
                 if not typed:
                     watched.remove(0)
+            elif agent not in ready and (busy := [wire for wire in wires if wire in ready]):
+                machine.board.receive(busy[0])
             else:
-                return
+                break
+    with suppress(Inconclusive):
+        machine.agent.collect(calls)
 
 
 def serve_gdb(machine: Machine, patience: float | None) -> bool:

@@ -117,7 +117,7 @@ class Output:
 RUN = Output(store.FILE, [f"cells/*/{name}" for name in record.FILES], [*files.RUN, files.PAGE])
 BENCH = Output(rows.FILE, ["bench.csv", "bench.tex", "profiles/*.*.*.txt", *files.FIGURES], files.BENCH)
 AUDIT = Output(model.FILE, ["audits/*.*/reach.json", "audits/*.*/console.log"], files.AUDIT)
-BY_COMMAND = {"run": RUN, "merge": RUN, "bench": BENCH, "audit": AUDIT}
+BY_COMMAND = {"run": RUN, "check": RUN, "merge": RUN, "bench": BENCH, "audit": AUDIT}
 
 
 def gather(out: Path, folders: Mapping[str, Path]) -> None:

@@ -1,22 +1,31 @@
 """`build`, `config` and `shell`."""
 
+import codecs
+from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from dmagate.architectures import ARCHITECTURES, X86_64, Architecture
 from dmagate.builds import linux, nic
 from dmagate.cell import plan
 from dmagate.cell.work import Worker
-from dmagate.cli import additions, cmdline, common, defining, options
+from dmagate.cli import additions, checking, cmdline, common, defining, options
 from dmagate.cli.ending import Done
 from dmagate.cli.inspecting import attach_shell
 from dmagate.cli.selection import iommus_for
 from dmagate.errors import Inconclusive, SetupError, UsageError
+from dmagate.guest.causes import Explainer
 from dmagate.host import progress
 from dmagate.machine.tables import IOMMUS
 from dmagate.reports.wording import plain
+from dmagate.results.causes import joined
+from dmagate.scenarios.command import CommandRunner, machine_for
+from dmagate.scenarios.guest import Guest
 from dmagate.sources import origin
+
+LONGEST_COMMAND = 3600  # seconds, for `shell -c`
 
 
 def build(
@@ -47,7 +56,29 @@ def config(name: Annotated[str, Argument(metavar=f"[{'|'.join(ARCHITECTURES)}]")
     print((linux.CONFIGS / architecture.testable).read_text(), end="")
 
 
+def _tell_causes(guest: Guest, runner: CommandRunner) -> None:
+    """On standard error, which leaves standard output to the command."""
+    spec, say = guest.machine.spec, progress.console.print
+    if not guest.dma_monitor:
+        return say("The monitor did not run, as the kernel lacks CONFIG_KALLSYMS.")
+    try:
+        runner.unbind()
+        _ = guest.stops.symbols
+    except Inconclusive as error:
+        say(f"The driver was not unbound, so a leak would not show: {plain(error)}")
+    with suppress(Inconclusive):  # QEMU has ended with its guest
+        assert guest.stops.known
+        causes = joined(Explainer(spec, guest.stops.known).causes(guest.dma_monitor.take().breaches))
+        for cause in causes:
+            say(f"The monitor found {plain(cause.id)}: {plain(cause.title)}")
+            for title, lines in cause.traces.items():
+                say("\n    | ".join(map(plain, [f"    {title}:", *lines])))
+        if not causes:
+            say("The monitor found no cause.")
+
+
 def shell(
+    context: Context,
     kernel: options.KernelOption = None,
     references: options.ReferenceOption = None,
     protection: Annotated[list[str] | None, Option("-p", "--protection", help="Default: deferred.")] = None,
@@ -56,8 +87,10 @@ def shell(
     defines: options.DefineOption = None,
     appends: options.AppendOption = None,
     commands: Annotated[list[str] | None, Option("-c", "--command", help="Run this, and exit with its status.")] = None,
+    given: checking.WithOption = None,
+    folders: checking.FolderOption = None,
 ) -> None:
-    """Boot a guest as a cell would, and open a shell in it."""
+    """Boot a guest as `check` would, and open a shell in it."""
     tables = defining.load(defines)
     command, append = options.only("--command", commands), cmdline.joined(appends)
     protections = options.chosen("protection", protection, tables.protections) or ["deferred"]
@@ -72,21 +105,31 @@ def shell(
             raise UsageError(f"{keys[0].protection} does not apply: {architecture.no_external_port}")
         return keys[0]
 
+    users = checking.UsersCommand(context, command or "", given, folders)
     ours = options.reference(references)
-    setup = common.prepare(kernel, devices=devices[:1], reference=ours, admit=the_cell, tables=tables)
+    setup = users.fitted(common.prepare(kernel, None, devices[:1], partial(users.files, ()), ours, the_cell, tables))
+    assert setup.command
     key = the_cell(setup.kernel.architecture)
-    spec, guests = setup.spec_of(key, append), Worker(setup).guests
+    spec, guests = machine_for(setup.spec_of(key, append)), Worker(setup).guests
     cmdline.check([spec])
     additions.require_loaded([spec], tables)
     try:
-        guest, readback = guests.guest(spec)
+        guest, readback = guests.guest(spec, driven=False)
         if readback.problem:
             progress.console.print(f"Note: {plain(readback.problem)}")
+        (runner := CommandRunner(guest, setup.command)).set_up()
         if command is None:
-            return attach_shell(guest.machine)
-        status, output = guest.agent.try_shell(command, limit=3600)
-        print(output, end="")
-        raise Done(status >> 8 or (status and 128 + status % 128))
+            attach_shell(guest.machine)
+            return _tell_causes(guest, runner)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        try:
+            status = runner.run(LONGEST_COMMAND, lambda data: print(decoder.decode(data), end="", flush=True))
+        finally:
+            print(decoder.decode(b"", final=True), end="")
+        _tell_causes(guest, runner)
+        if status is None:
+            raise Inconclusive(f"the command did not end within {LONGEST_COMMAND} s")
+        raise Done(status)
     except Inconclusive as error:
         guests.look()
         raise Inconclusive("\n".join([str(error), *guests.last_words])) from error

@@ -34,6 +34,11 @@ class Disk(Driver):
         agent.call(Sys.FADVISE, self._hollow, 0, 0, os.POSIX_FADV_RANDOM)
 
     @property
+    def path(self) -> str:
+        """In the guest."""
+        return f"/dev/{self._name}"
+
+    @property
     def hollow_name(self) -> str:
         """The name in /dev of a second disk, which reports a read as done and writes nothing."""
         if not self._hollow_name:

@@ -2,6 +2,7 @@
 
 import socket
 from collections import deque
+from collections.abc import Callable
 
 from dmagate.machine.channels import Channel, Switchboard
 
@@ -10,6 +11,13 @@ class Wire(Channel):
     def __init__(self, board: Switchboard, sock: socket.socket, capture: deque[bytes]) -> None:
         super().__init__(board, sock)
         self._capture = capture
+        self.answer: Callable[[bytes], bytes | None] | None = None  # if set, it gets each frame as it comes
+
+    def feed(self, data: bytes) -> None:
+        super().feed(data)
+        while self.answer and (frame := self.next_frame()) is not None:
+            if reply := self.answer(frame):
+                self.send(reply)
 
     def send(self, *frames: bytes) -> None:
         self._capture.extend(frames)

@@ -74,6 +74,7 @@ class Evidence(BaseModel):
     console: list[str] = []
     console_of_boot: bool = False  # so its lines may be of other cells
     report: list[str] = []
+    output: list[str] = []  # of the command of a check
     traces: dict[str, list[str]] = {}
     controls: dict[str, dict[str, str]] = {}
     actions: list[Action] = []
@@ -95,5 +96,6 @@ class Evidence(BaseModel):
 
     @property
     def blocks(self) -> dict[str, list[str]]:
-        """What the kernel has to say, line by line."""
-        return {title: lines for title, lines in (*self.traces.items(), ("the kernel's report", self.report)) if lines}
+        """What the kernel and the user's command have to say, line by line."""
+        blocks = self.traces | {"the command's output": self.output, "the kernel's report": self.report}
+        return {title: lines for title, lines in blocks.items() if lines}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dmagate.reports import packet
 from dmagate.reports.evidence import CRASH, ELSEWHERE, Action, Evidence
 from dmagate.reports.topic import count, some
-from dmagate.results.model import JUDGED, RULE_CHECKS, Cell, Verdict
+from dmagate.results.model import CHECK, JUDGED, RULE_CHECKS, Cell, Verdict
 
 MAPPINGS = {
     "live": "through a live mapping",
@@ -68,7 +68,7 @@ def of(cell: Cell) -> Iterator[tuple[str, str]]:
         yield "stray report", cell.stray_report
     if cell.retries:
         yield "retries", f"{cell.retries}, which missed their moment, beside {count(cell.trials, 'trial')}"
-    if cell.verdict not in JUDGED:
+    if cell.verdict not in JUDGED or cell.scenario == CHECK:
         return
     shown = Evidence.of(cell)
     fields, exposed = packet.fields(shown), cell.verdict is Verdict.EXPOSED

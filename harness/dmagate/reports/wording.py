@@ -100,7 +100,7 @@ def describe(case: Case, run: Choices | None = None) -> list[str]:
         lines += [f"cost: {cost}" for cost in [run.cost(cell.protection, remedy.protection, cell.device)] if cost]
     if case.status in BAD and shown.command:
         lines.append(f"repeat: {shown.command}")
-    if cell.verdict is not Verdict.BLOCKED or cell.stray_report:
+    if cell.verdict is not Verdict.BLOCKED or cell.stray_report or shown.output:
         for title, block in shown.blocks.items():
             lines += [f"{title}:", *(f"| {line}" for line in block)]
     if cell.verdict is Verdict.INCONCLUSIVE and "failure" in cell.evidence:

@@ -87,6 +87,21 @@ def parse(frame: bytes) -> Seen:
     return Seen("other")
 
 
+def pong(frame: bytes) -> bytes | None:
+    """The answer, if the frame is a ping."""
+    if len(frame) < ETHERNET_HEADER:
+        return None
+    network = (link := layers().Ether(frame)).payload
+    if isinstance(ping := network.payload, layers().ICMPv6EchoRequest):
+        answer = layers().ICMPv6EchoReply(id=ping.id, seq=ping.seq, data=ping.data)
+    elif isinstance(ping, layers().ICMP) and ping.type == 8:
+        answer = layers().ICMP(type=0, id=ping.id, seq=ping.seq) / bytes(ping.payload)
+    else:
+        return None
+    back = type(network)(src=network.dst, dst=network.src)
+    return bytes(layers().Ether(src=HARNESS_MAC, dst=link.src) / back / answer)
+
+
 def pcap(captured: Iterable[bytes]) -> bytes:
     """A capture file. Its time stamps only count the frames, since the guest's clock stops during a trial.
 

@@ -38,6 +38,7 @@ class Arm64(Architecture):
     argument_registers = (0, 1, 2, 3, 4, 5)
     program_counter = 32
     chained_frames = True
+    veneers = True
     kernel_bits = 0xFF << 48  # the top byte may be KASAN's tag
     system_call_prefix = "__arm64_sys_"
     oops = (

@@ -73,6 +73,7 @@ class Architecture(ABC):
     argument_registers: ClassVar[tuple[int, ...]]  # as gdb numbers them
     program_counter: ClassVar[int]
     chained_frames: ClassVar[bool]  # a saved stack holds only live frames
+    veneers: ClassVar[bool]  # a module may reach the kernel's functions by stubs, so that its calls do not name them
     kernel_bits: ClassVar[int]  # that are set in every address of the kernel's
     system_call_prefix: ClassVar[str]  # of the functions that serve them
     oops: ClassVar[bytes]  # a pattern for the first line of the bug reports that are its own

@@ -47,6 +47,7 @@ class X86(Architecture):
     argument_registers = (5, 4, 3, 2, 8, 9)  # rdi, rsi, rdx, rcx, r8, r9
     program_counter = 16
     chained_frames = False
+    veneers = False
     kernel_bits = 0xFFFF8 << 44
     system_call_prefix = "__x64_sys_"
     # A trap ends in its error code and a count. Older kernels do not put Oops before its name.

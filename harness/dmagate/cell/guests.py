@@ -4,12 +4,14 @@ Snapshots would not help: most of a boot goes to translating the kernel's code, 
 Nor can amd-iommu and vfio-user be saved.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from dmagate.cell.facts import Readback
 from dmagate.cell.readback import read_back
 from dmagate.errors import BootRace, Inconclusive, NotApplicable
+from dmagate.guest.coverage import Sample, Sampler
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import PROTECTIONS
 from dmagate.machine.vm import Machine
@@ -35,12 +37,15 @@ class GuestCache:
         self.console = ""  # these three are of the machine that was discarded last
         self.nic_log: str | None = None
         self.last_words: list[str] = []
+        self._sampler = Sampler()
+        self._samples: list[Sample] | None = None  # while they are wanted
         self._forget_guest()
 
     def _forget_guest(self) -> None:
         self.checked = False  # it has passed the controls, and done nothing since
         self.ran_rule = False  # since then, so that they hold only for other checks of rules
         self.fresh = True  # only scenarios that need a fresh guest have run on it
+        self._sampled = False  # and has not been handed out since
         self.spent = False  # no other cell may use it
         self.set_up_reports: int | None = None  # how many bugs its kernel had reported before any trial
 
@@ -100,6 +105,7 @@ class GuestCache:
             self._boot_failures |= dict.fromkeys([True] if usable else [True, False], error)
             self._ready = None
             raise
+        self._sampled = False
         return self._ready
 
     def protected_guest(self, spec: Spec) -> Guest:
@@ -115,7 +121,27 @@ class GuestCache:
             self.console = self.machine.console.text()
             self.nic_log = self.machine.nic.log() if self.machine.nic else None
 
+    def _sample(self) -> None:
+        guest = self.current
+        if self._samples is not None and not self._sampled and guest and guest.dma_monitor and guest.stops.known:
+            self._sampled = True
+            with suppress(Inconclusive):  # QEMU has ended with its guest
+                self._samples.append(self._sampler.sample(guest.machine, guest.stops.known))
+
+    @contextmanager
+    def sampling(self, wanted: bool, *, at_the_end: bool) -> Iterator[list[Sample]]:
+        """Yields a list that gets the coverage of each guest that is discarded meanwhile."""
+        samples: list[Sample] = []
+        self._samples = samples if wanted else None
+        try:
+            yield samples
+            if at_the_end:
+                self._sample()
+        finally:
+            self._samples = None
+
     def discard(self) -> None:
+        self._sample()
         machine, self.machine, self._ready = self.machine, None, None
         self._forget_guest()
         if machine:

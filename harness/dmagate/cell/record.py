@@ -28,6 +28,7 @@ class Record:
     ledgers: dict[str, Any] = field(default_factory=dict)  # by variant
     nic_log: str | None = None
     output: bytes | None = None  # of the command of a check
+    samples: list[str] = field(default_factory=list)  # each a `Sample` in JSON
 
     def keep_logs(self, guests: GuestCache) -> None:
         self.console += guests.console

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from dmagate.cell import guards, verdicts
+from dmagate.cell import guards, patched, verdicts
+from dmagate.cell.coverage import Coverage
 from dmagate.cell.dispatch import dispatch
 from dmagate.cell.facts import CellFacts, Witness, WitnessResult
 from dmagate.cell.guests import GuestCache
@@ -15,6 +17,7 @@ from dmagate.cell.record import Record
 from dmagate.cell.witness import Witnesses
 from dmagate.cell.work import Setup, Task, Workers
 from dmagate.errors import SetupError
+from dmagate.guest.coverage import Sample
 from dmagate.guest.lines import lines_of_frames
 from dmagate.host import progress
 from dmagate.host.files import write_atomically
@@ -34,6 +37,13 @@ def in_order(tasks: Iterable[Task], scenarios: Mapping[str, Scenario]) -> list[T
     order = sorted(scenarios.values(), key=lambda each: (each.destructive, not each.fresh, not each.rule))
     places = {scenario.name: place for place, scenario in enumerate(order)}
     return [task for boot in boots.values() for task in sorted(boot, key=lambda task: places[task.key.scenario])]
+
+
+def _counted(tasks: Sequence[Task], scenarios: Mapping[str, Scenario]) -> list[Task]:
+    """A guest is asked for its coverage when it is done, and before the cells that may end its QEMU."""
+    kinds = [(task.boot, scenarios[task.key.scenario].destructive) for task in tasks]
+    ends = (ours != following for ours, following in zip_longest(kinds, kinds[1:]))
+    return [replace(task, counted=True, last=last) for task, last in zip(tasks, ends, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Run:
         self._ran: dict[tuple[str, str], dict[CellKey, _Ran]] = {}  # by scenario and device
         self._cells: dict[str, Cell] = {}
         self._checkpoint = Checkpoint(found, out)
+        self._coverage = Coverage(setup.kernel)
 
     def _judged(self, key: CellKey, ran: _Ran, witnesses: verdicts.WitnessByVariant) -> Cell:
         cell = verdicts.judge(ran.facts, self._scenarios[key.scenario], key, witnesses)
@@ -107,6 +118,8 @@ class Run:
         self._ran.setdefault((key.scenario, key.device), {})[key] = ran
         if record.facts.causes:
             self._found.causes = joined([*self._found.causes, *record.facts.causes])
+        for sample in record.samples:
+            self._coverage.add(Sample.model_validate_json(sample))
         self._cells.pop(key.id, None)
         self._learn(task, record.facts)
         record.save(self._out, command)
@@ -142,7 +155,8 @@ class Run:
 
         workers = replace(self._workers, jobs=1, gateways=()) if self._inspect else self._workers
         with progress.step(f"running {len(tasks)} cell{'s' if len(tasks) != 1 else ''}") as update:
-            dispatch(self._setup, in_order(tasks, self._scenarios), workers, lambda done: deliver(*done))
+            tasks = _counted(in_order(tasks, self._scenarios), self._scenarios)
+            dispatch(self._setup, tasks, workers, lambda done: deliver(*done))
 
     def _witness_tasks(self) -> list[Task]:
         cells = (cell for alike in self._ran.values() for cell in alike.items())
@@ -167,9 +181,11 @@ class Run:
         for block in blocks:
             block[:] = (f"{text} {lines[text]}" if text in lines else text for text in block)
 
-    def run(self, keys: Sequence[CellKey]) -> None:
+    def run(self, keys: Sequence[CellKey], diffed: patched.Diffed | None = None) -> None:
         try:
             self._run_cells(keys)
+            self._found.coverage = self._coverage.by_unit()
+            self._found.diff = list(patched.changes(diffed, self._coverage)) if diffed else None
             self._run_witnesses()
             self._add_lines()
             self._found.complete = len(self._cells) == len(keys)

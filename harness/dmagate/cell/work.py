@@ -110,6 +110,8 @@ class Task:
     key: CellKey
     repeat: int | None
     append: str
+    counted: bool = field(default=False, compare=False)  # what it runs is coverage, as it is no witness
+    last: bool = field(default=False, compare=False)  # no later cell may be left to sample its guest
 
     @property
     def boot(self) -> str:
@@ -117,9 +119,12 @@ class Task:
 
     def run(self, worker: Worker) -> object:
         key, spec = self.key, worker.setup.spec_of(self.key, self.append)
-        if command := worker.setup.command:
-            return CheckRun(worker.guests, spec, command, key, self.repeat).run().to_wire()
-        return CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, self.repeat).run().to_wire()
+        with worker.guests.sampling(self.counted, at_the_end=self.last) as samples:
+            if command := worker.setup.command:
+                record = CheckRun(worker.guests, spec, command, key, self.repeat).run()
+            else:
+                record = CellRun(worker.guests, spec, worker.scenarios[key.scenario], key, self.repeat).run()
+        return replace(record, samples=[each.model_dump_json() for each in samples]).to_wire()
 
     def receive(self, sent: Any) -> tuple["Task", Record]:
         return self, Record.from_wire(sent)

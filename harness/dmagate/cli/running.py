@@ -14,6 +14,7 @@ from dmagate.builds import nic, prebuilt
 from dmagate.cell import guards, plan
 from dmagate.cell.dispatch import gateway
 from dmagate.cell.guests import GuestCache
+from dmagate.cell.patched import Diffed
 from dmagate.cell.plan import CellKey
 from dmagate.cell.run import Run
 from dmagate.cell.work import Setup, Workers
@@ -26,15 +27,15 @@ from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import judge
 from dmagate.host import cache, commands, progress
-from dmagate.machine import probe
+from dmagate.machine import code, probe
 from dmagate.machine.spec import Limits
 from dmagate.machine.tables import Tables
 from dmagate.reports import html
 from dmagate.results import store
-from dmagate.results.model import Plan, Results
+from dmagate.results.model import CHECK, Plan, Results
 from dmagate.scenarios import catalogue, programs
 from dmagate.scenarios.definition import Scenario
-from dmagate.sources import origin
+from dmagate.sources import diffs, origin
 
 
 class Suite:
@@ -101,6 +102,10 @@ def run(
     changed: Annotated[
         list[str] | None, Option(metavar="FILE...", help="Only the cells that these kernel files concern.")
     ] = None,
+    patches: Annotated[
+        list[Path] | None,
+        Option("--diff", metavar="FILE", help="A patch. Exit 3 if a function that it changes never ran."),
+    ] = None,
     attacks: options.AttacksOption = None,
     defines: options.DefineOption = None,
     out: options.OutOption = Path("dmagate-out"),
@@ -130,7 +135,7 @@ def run(
         raise UsageError(f"unexpected argument '{context.args[0]}'; a kernel goes after --kernel")
     if jobs == 0 and not hosts:
         raise UsageError("--jobs 0 leaves no worker; add --host")
-    tables = defining.load(defines)
+    tables, diff = defining.load(defines), diffs.read(patches) if patches else None
     folders = tuple(folder.absolute() for folder in attacks or ())
     suite = context.ensure_object(Suite)
     scenarios = suite.scenarios(folders, timeout)
@@ -160,11 +165,13 @@ def run(
     earlier = {cell.protection for cell in gate.baseline.cells} if gate.baseline else ()
     keys = selection.cells(plan.protections_of(setup.kernel, earlier, tables), setup.kernel.architecture)
     additions.require_loaded([setup.spec_of(key) for key in keys], tables)
-    if changed:
-        keys = _concerned(keys, scenarios, [*changed, *context.args], tables)
+    diffed = Diffed(diff, code.tested_by(*map(setup.spec_of, keys))) if diff else None
+    if changed or (diff and CHECK not in scenarios):
+        keys = _concerned(keys, scenarios, [*(changed or ()), *context.args, *(diffed.paths if diffed else ())], tables)
     cmdline.check({key.boot: setup.spec_of(key, append) for key in keys}.values())
 
     asked = {"shards": shards, "repeat": repeat, "append": append, "named": selection.named}
+    asked["diff"] = cache.key(repr(diff)) if diff else ""
     found = Results(
         format=1,
         complete=False,
@@ -197,7 +204,7 @@ def run(
     with failure_stands(lambda: judge(found).exit):
         try:
             run = Run(setup, scenarios, found, workers, out, repeater.command, inspect)
-            run.run([by_id[name] for name in found.planned])
+            run.run([by_id[name] for name in found.planned], diffed)
         except BaseException as error:  # the cells that have ended are still judged
             explain(error)
             found.complete = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dmagate.gate import causes, criteria, scope
+from dmagate.gate import causes, criteria, patches, scope
 from dmagate.gate.cases import BAD, Case, Judgement, Remark, Status
 from dmagate.results.model import (
     CHECK,
@@ -229,6 +229,7 @@ def judge(results: Results) -> RunJudgement:
     # A cell has variants only if it was taken to apply when the shards were cut.
     applies = not all_skipped or (bool(elsewhere) and not any(cell.variants for cell in results.cells))
     remarks = [*map(Remark, notes), *(scope.of_parts(results) if applies else ())]
+    remarks += patches.remarks(results, others_may_run=bool(elsewhere))
     if given.baseline:
         remarks += [r for r in scope.of_baseline(results, given.baseline) if not (all_skipped and r.is_problem)]
     # Another shard's cell that no waiver covers is either judged, or stops the gate there.

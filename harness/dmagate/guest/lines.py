@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from dmagate.builds import cross
 from dmagate.errors import Inconclusive
@@ -21,13 +21,19 @@ FRAME = re.compile(r"([\w.]+)\+(0x[0-9a-f]+)(?:/0x[0-9a-f]+)?(?: \[(\w+)\])?$")
 K = TypeVar("K")
 
 
+class SourceFrame(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+
 def _linked(kernel: Kernel, vmlinux: Path) -> list[tuple[str, str]]:
     return re.findall(
         r"^(\S+) \w (\w+)", commands.output([cross.tool(kernel.architecture, "nm"), "--portability", vmlinux]), re.M
     )
 
 
-def _modules(kernel: Kernel) -> Iterator[tuple[str, Path]]:
+def modules_of(kernel: Kernel) -> Iterator[tuple[str, Path]]:
     """By name, with their debug information if they came with it."""
     for module in kernel.modules.glob("*.ko") if kernel.modules else ():
         whole = module.parent / WHOLE / module.name
@@ -43,13 +49,24 @@ def _slide(kernel: Kernel, vmlinux: Path, symbols: Symbols) -> int:
     return slides.pop()
 
 
+def _frames(kernel: Kernel, elf: Path, questions: Mapping[K, str]) -> dict[K, list[SourceFrame]]:
+    """The innermost of the functions that are inlined at each place comes first."""
+    asked, tool = "\n".join(questions.values()).encode(), cross.tool(kernel.architecture, "addr2line")
+    printed = commands.output([tool, "--addresses", "--functions", "--inlines", "--exe", elf], stdin=asked)
+    answers = re.split(r"^0x[0-9a-f]+\n", printed, flags=re.M)[1:]
+    found = (re.findall(r"^([^.\n]*).*\n([^?\n].*?):([1-9]\d*)", answer, re.M) for answer in answers)
+    return {
+        key: [SourceFrame(function, file, int(line)) for function, file, line in frames]
+        for key, frames in zip(questions, found, strict=True)
+        if frames
+    }
+
+
 def _look_up(kernel: Kernel, elf: Path, questions: Mapping[K, str]) -> dict[K, str]:
     """Code that a header has inlined gets the line of the file that called it."""
-    asked, tool = "\n".join(questions.values()).encode(), cross.tool(kernel.architecture, "addr2line")
-    printed = commands.output([tool, "--addresses", "--inlines", "--exe", elf], stdin=asked)
-    answers = re.split(r"^0x[0-9a-f]+\n", printed, flags=re.M)[1:]
-    found = (re.findall(r"^[^?\n].*?:[1-9]\d*", answer, re.M) for answer in answers)
-    return {pc: min(lines, key=lambda at: ".h:" in at) for pc, lines in zip(questions, found, strict=True) if lines}
+    found = _frames(kernel, elf, questions).items()
+    own = {key: min(frames, key=lambda each: each.file.endswith(".h")) for key, frames in found}
+    return {key: f"{frame.file}:{frame.line}" for key, frame in own.items()}
 
 
 def lines_of(kernel: Kernel, symbols: Symbols, pcs: set[int]) -> dict[int, str]:
@@ -58,10 +75,28 @@ def lines_of(kernel: Kernel, symbols: Symbols, pcs: set[int]) -> dict[int, str]:
     if kernel.vmlinux:
         slide = _slide(kernel, kernel.vmlinux, symbols)
         lines |= _look_up(kernel, kernel.vmlinux, {pc: hex(pc - slide) for pc, at in places.items() if not at.module})
-    for name, module in _modules(kernel):
+    for name, module in modules_of(kernel):
         if inside := {pc: f"{at.label}+{pc - at.start:#x}" for pc, at in places.items() if at.module == name}:
             lines |= _look_up(kernel, module, inside)
     return lines
+
+
+def source_frames(kernel: Kernel, places: Mapping[K, tuple[str, str, int]]) -> dict[K, list[SourceFrame]]:
+    """For those that have debug information. A place is a module or "", a symbol, and an offset from that."""
+    found: dict[K, list[SourceFrame]] = {}
+    files = dict(modules_of(kernel))
+    if kernel.vmlinux and "DEBUG_INFO" in (kernel.options or ()):
+        files[""] = kernel.vmlinux
+    for module in {module for module, _, _ in places.values()} & files.keys():
+        if module and b".debug_line" not in files[module].read_bytes():
+            continue
+        linked = _linked(kernel, files[module])
+        uses = Counter(label for label, _ in linked)
+        starts = {label: int(address, 16) for label, address in linked}
+        asked = {key: (at, by) for key, (of, at, by) in places.items() if of == module and uses[at] == 1}
+        questions = {key: f"{at}+{by:#x}" if module else hex(starts[at] + by) for key, (at, by) in asked.items()}
+        found |= _frames(kernel, files[module], questions)
+    return found
 
 
 def lines_of_frames(kernel: Kernel, texts: Iterable[str]) -> dict[str, str]:
@@ -79,7 +114,7 @@ def lines_of_frames(kernel: Kernel, texts: Iterable[str]) -> dict[str, str]:
         starts = {label: int(address, 16) for label, address in linked if uses[label] == 1}
         core = {text: hex(starts[at] + by) for text, (at, by, of) in frames.items() if not of and at in starts}
         lines |= _look_up(kernel, kernel.vmlinux, core)
-    for name, module in _modules(kernel):
+    for name, module in modules_of(kernel):
         inside = {text: f"{at}+{by:#x}" for text, (at, by, of) in frames.items() if of == name and by >= 0}
         if inside and b".debug_line" in module.read_bytes():
             lines |= _look_up(kernel, module, inside)

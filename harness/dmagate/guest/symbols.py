@@ -39,44 +39,50 @@ class Symbols:
 
     def _index(self, lines: Iterable[Line]) -> None:
         """A kernel has tens of thousands, and a cell looks up only a few, so no `Symbol` is made here."""
-        self._lines = sorted(filter(_start, lines), key=_start)
+        self.lines = sorted(filter(_start, lines), key=_start)
 
-    def _symbol(self, line: Line) -> Symbol:
+    def symbol(self, line: Line) -> Symbol:
         """Several names for one address all end where the next address begins."""
         start, label, module = line
-        after = bisect_right(self._lines, start, key=_start)
-        end = _start(self._lines[after]) if after < len(self._lines) else 1 << 64
+        after = bisect_right(self.lines, start, key=_start)
+        end = _start(self.lines[after]) if after < len(self.lines) else 1 << 64
         return Symbol(start, min(end, start + MAX_FUNCTION), label, module)
 
     @cached_property
     def all(self) -> list[Symbol]:
-        return list(map(self._symbol, self._lines))
+        return list(map(self.symbol, self.lines))
 
     @cached_property
     def _by_function(self) -> dict[str, list[Line]]:
         found: dict[str, list[Line]] = {}
-        for line in self._lines:
+        for line in self.lines:
             found.setdefault(line[1].partition(".")[0], []).append(line)
         return found
 
+    @cached_property
+    def bases(self) -> dict[str, int]:
+        """Where the code of each module begins, and under "" the kernel's. KASLR moves each as a whole."""
+        found = {module: start for start, _, module in reversed(self.lines)}
+        return found | {"": min(self.entries_of("_stext"), default=found.get("", 0))}
+
     def labelled(self, wanted: Callable[[str], object]) -> list[Symbol]:
         """The symbols whose label is `wanted`."""
-        return [self._symbol(line) for line in self._lines if wanted(line[1])]
+        return [self.symbol(line) for line in self.lines if wanted(line[1])]
 
     def entries_of(self, function: str) -> set[int]:
         return {start for start, label, _ in self._by_function.get(function, ()) if is_entry(label)}
 
     def at(self, address: int) -> Symbol | None:
-        if not (place := bisect_right(self._lines, address, key=_start)):
+        if not (place := bisect_right(self.lines, address, key=_start)):
             return None
-        before = self._symbol(self._lines[place - 1])
+        before = self.symbol(self.lines[place - 1])
         return before if address < before.end else None
 
     def ranges(self, patterns: Mapping[int, str]) -> list[tuple[int, int, int]]:
         """The start and end of each function that one of the patterns matches, with that one's key."""
         compiled = [(kind, re.compile(pattern).fullmatch) for kind, pattern in patterns.items()]
         names = ((name, kind) for kind, matches in compiled for name in filter(matches, self._by_function))
-        symbols = ((self._symbol(line), kind) for name, kind in names for line in self._by_function[name])
+        symbols = ((self.symbol(line), kind) for name, kind in names for line in self._by_function[name])
         return sorted({(symbol.start, symbol.end, kind) for symbol, kind in symbols})
 
     def entries(self, *patterns: str) -> list[int]:

@@ -91,6 +91,8 @@ class Machine:
         for slot in (DUT, PEER, *[SPARE] * self.spec.spares):
             self.monitor.command("adversary-attach", device=slot.id)
         self.monitor.command("clock-pace")
+        if self.spec.traced:
+            self.monitor.command("observer-cover")
         self.debugger.resume()
 
     def await_boot(self) -> None:

@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, causes, changes, choices, costs, groups, packet, pieces, story, wording
+from dmagate.reports import breaches, causes, changes, choices, costs, coverage, groups, packet, pieces, story, wording
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.prices import Prices
 from dmagate.reports.topic import count
@@ -49,7 +49,7 @@ def _environment() -> "Environment":
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
     environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs, "groups": groups}
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
-    environment.globals |= {"breaches": breaches, "pieces": pieces, "count": count}
+    environment.globals |= {"breaches": breaches, "coverage": coverage, "pieces": pieces, "count": count}
     environment.filters["json"] = json.dumps
     return environment
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmagate.gate.cases import BAD, Case, Exit, Judgement, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, story
+from dmagate.reports import breaches, coverage, story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.results.model import JUDGED, Cell, Results, Verdict
@@ -123,7 +123,8 @@ def remarks(judgement: Judgement[Any], keep: str = "") -> list[str]:
     if shown := [bool(v.witnessed) for cell in cells for v in cell.variants.values() if v.verdict is Verdict.BLOCKED]:
         notes.append(f"{sum(shown)} of {len(shown)} blocked variants are witnessed")
     lines = *(f"Note: {note}" for note in notes), *(f"Cannot judge: {problem}" for problem in judgement.problems)
-    return [plain(line, keep) for line in lines]
+    ran = coverage.line(judgement.results) if isinstance(judgement.results, Results) else []
+    return [plain(line, keep) for line in (*ran, *lines)]
 
 
 def label(case: Case | None) -> str:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from dmagate.results.coverage import Change, Covered
+
 RULE_CHECKS = ("sweep.", "reach.")  # the scenarios that search the device's reach, and do not aim at one place
 CHECK = "check"  # the scenario of `dmagate check`, whose cells only their causes can expose
 WHOLE = "(all)"  # the variant that stands for every other, in a cell that has only a verdict of its own
@@ -104,6 +106,7 @@ class Plan(Model):
     ruled_out: dict[str, str] = Field(default={}, description="The cells that a static fact rules out, with the fact.")
     scenarios: str = Field(default="", description="A digest of the scenarios' files.")
     modules: str = Field(default="", description="A digest of the kernel's modules.")
+    diff: str = Field(default="", description="A digest of what --diff changes.")
 
 
 class Claims(Model):
@@ -189,6 +192,8 @@ class Results(Model):
     terms: Criteria | None = None
     causes: list[Breach] = Field(default=[], description="What the monitor found.")
     grouped: bool = Field(default=True, description="False if it was written before dmagate had the monitor.")
+    coverage: dict[str, Covered] = Field(default={}, description="What ran of the tested code, by unit.")
+    diff: list[Change] | None = Field(default=None, description="With --diff: what it changes, and whether that ran.")
     cells: list[Cell]
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from dmagate.errors import UsageError
 from dmagate.host.files import first_problem, read_text, write_atomically
 from dmagate.results.causes import joined
+from dmagate.results.coverage import joined_changes, joined_coverage
 from dmagate.results.migration import M, opened
 from dmagate.results.model import Cell, Model, Results
 
@@ -75,4 +76,6 @@ def merge(parts: Sequence[tuple[Path, Results]]) -> Results:
     ordered = [cells.pop(name) for name in order if name in cells] + list(cells.values())
     causes = joined(cause for _, part in parts for cause in part.causes)
     found = {"cells": ordered, "causes": causes, "grouped": all(part.grouped for _, part in parts)}
+    changes = None if first.diff is None else joined_changes(each for _, part in parts for each in part.diff or ())
+    found |= {"coverage": joined_coverage(part.coverage for _, part in parts), "diff": changes}
     return first.model_copy(update={**found, "complete": whole, "shard": None})

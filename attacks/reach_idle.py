@@ -15,6 +15,7 @@ from dmagate import (
     Inconclusive,
     Need,
     NicBulk,
+    NotApplicable,
     Variant,
     Weakness,
     leftovers,
@@ -73,6 +74,10 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
         done = f"after {workload(guest)} packets or requests"
     except Inconclusive:  # a leak may be what broke the I/O
         device.journal.proved = leftovers.while_idle(lender)
+        raise
+    except NotApplicable:
+        if breach := leftovers.while_idle(lender):
+            return Effect(True, breach)
         raise
     breach = device.journal.proved = leftovers.while_idle(lender)
     if workload is failed_maps and guest.driver.table.generic:

@@ -58,6 +58,15 @@ class Nic(Adversary, ABC):
         pieces = cut(written[skip:], self.header_size, length)
         return pieces if sum(piece.length for piece in pieces) == length else []
 
+    def counting_buffers(self) -> Callable[[Sequence[Span]], int]:
+        """Call this before a frame is delivered. The result tells, from its pieces, how many buffers it took."""
+        starts = [buffer.address for buffer in self.posted()]
+
+        def count(pieces: Sequence[Span]) -> int:
+            return 1 + sum(any(piece.covers(at) for piece in pieces) for at in starts if at != pieces[0].address)
+
+        return count
+
     def next_frame(self) -> Span:
         """Where the start of the next frame will land."""
         posted = self.posted()

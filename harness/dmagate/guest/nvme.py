@@ -7,6 +7,7 @@ from functools import cached_property
 from dmagate.architectures.pages import page_size
 from dmagate.devices.nvme import Nvme
 from dmagate.devices.span import PIECE, Span
+from dmagate.errors import Inconclusive
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.driver import FILE_OFFSET
 from dmagate.guest.effect import Effect
@@ -67,7 +68,10 @@ class NvmeDisk(Disk):
             fields = opcode, 1, memory.address + offset, length, beyond_the_end, 0, length // 512 - 1
             command = struct.pack("<B3xI16xQ4x4I20x", *fields)
             calls.append(Call(Sys.IOCTL, self._cached, NVME_IOCTL_IO_CMD, command, may_fail=True))
-        self.session.agent.run(*repeated(calls, REFUSED_ROUNDS), limit=self.session.machine.spec.limits.boot)
+        statuses = self.session.agent.run(*calls)
+        if not any(reply.value > 0 for reply in statuses):
+            raise Inconclusive("the device refused none of the requests that it should have")
+        self.session.agent.run(*repeated(calls, REFUSED_ROUNDS - 1), limit=self.session.machine.spec.limits.boot)
         return len(calls) * REFUSED_ROUNDS
 
     def reset_controller(self) -> None:

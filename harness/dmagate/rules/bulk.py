@@ -5,11 +5,12 @@ import socket
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from random import Random
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
-from dmagate.errors import Missing
+from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
@@ -31,6 +32,7 @@ RECEIVED, SENT = (0, 18, 86, 87, 214, 215, 400, 1000, 1472), (1, 100, 300, 700, 
 REQUESTS = ((0, 512), (1, 0), (1, 512), (2, 0), (3, 0), (8, 0), (40, 0))  # pages, and bytes more
 MOST_PIECES = 16  # of a packet
 PARTS = (4, 2, 6)  # of a packet whose maps fail: its head, and then pages
+PART_SIZE = 256
 OPENING = 5  # frames; more than a new link sends at once, as virtio takes the place that was freed last
 NEW_BUFFERS = 384  # more than most rings hold
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
@@ -53,6 +55,14 @@ class Bulk:
             yield
         self._agent.run(on_cpu(0))
 
+    @contextmanager
+    def _moving_data(self, least: int) -> Iterator[None]:
+        """The device makes an access for each packet or request at least."""
+        mark = self.driver.device.mark()
+        yield
+        if (made := self.driver.device.mark() - mark) < least:
+            raise Inconclusive(f"the workload did not get to the device, which made only {made} accesses")
+
     def _piece(self, length: int, unit: int) -> Span:
         offset = self._random.randrange(page_size(), self._arena.length - length, unit)
         return self._arena.at(self.driver.usable(offset), length)
@@ -68,9 +78,10 @@ class NicBulk(Bulk):
         self._net = net
 
     def _receive(self, shapes: Sequence[bytes], bursts: int) -> int:
-        for _ in range(bursts // 4):
-            self.driver.deliver(*self._random.choices(shapes, k=4 * BURST))
-            self.driver.await_quiet()
+        with self._moving_data(bursts * BURST // 4):  # a model may drop what its ring has no room for
+            for _ in range(bursts // 4):
+                self.driver.deliver(*self._random.choices(shapes, k=4 * BURST))
+                self.driver.await_quiet()
         return bursts * BURST
 
     def _socket(self, *options: tuple[int, int, int]) -> int:
@@ -87,7 +98,8 @@ class NicBulk(Bulk):
         calls.append(Call(Sys.WRITE, segmented, self._arena.address, 3 * size + 500))
         calls += self.driver.moving([self._piece(length, 1) for length in (64, 300, 700)], write=False)
         calls += self.driver.moving([self._piece(80, page_size()) for _ in range(MOST_PIECES)], write=False)
-        self._agent.run(*repeated(calls, rounds), limit=self._limit)
+        with self._moving_data(rounds * len(calls)):
+            self._agent.run(*repeated(calls, rounds), limit=self._limit)
         self._agent.run(Call(Sys.CLOSE, plain), Call(Sys.CLOSE, segmented))
         return rounds * (sum(-(-length // 1480) for length in SENT) + 6)
 
@@ -124,6 +136,12 @@ class NicBulk(Bulk):
             self._send(1)
             yield
 
+    def _dropped(self) -> int:
+        """How many packets the stack has found a fault in."""
+        rows = [line.split() for line in (self._agent.read_file("/proc/net/snmp") or "").splitlines()]
+        counters = zip(chain(*rows[::2]), chain(*rows[1::2]), strict=True)
+        return sum(int(value) for name, value in counters if name in ("InHdrErrors", "InCsumErrors", "NoPorts"))
+
     def errors(self) -> int:
         """Frames that the device, the driver or the stack has to drop."""
         self._net.listener(Flow(), filtered=False)
@@ -134,16 +152,20 @@ class NicBulk(Bulk):
         shapes += [good[:12] + b"\x81\x00\x00\x05" + good[12:], b"\xff" * 6 + good[6:]]
         shapes += [path.udp(0, (9, port), bytes(400)) for port in (FORBIDDEN, CLOSED_PORT)]
         shapes += [path.udp(0, (9, ALLOWED), bytes(size)) for size in (1480, 3000, 9000)]
-        count = self._receive(shapes, ROUNDS // 4)
+        before, count = self._dropped(), self._receive(shapes, ROUNDS // 4)
         self._net.close()
+        if self._dropped() == before:
+            raise Inconclusive("none of the bad frames got as far as the guest's stack")
         return count
 
     def lies(self) -> int:
         """Frames of which the device says something false, and one whose descriptors it wipes once it has sent it."""
         link, nic = self.driver, self.driver.device
+        told = 0
         for lie in (lies := nic.lies()):
             with link.receiving(link.path(4).ignored()):
                 lie()
+            told += bool(nic.journal.actions[-1]["accepted"])
             link.deliver(link.path(4).ignored())  # for a driver that now waits for the rest of the frame
             link.await_quiet()
         mark, ring = nic.mark(), nic.transmit_descriptors()
@@ -152,17 +174,28 @@ class NicBulk(Bulk):
             for place, (word,) in enumerate(struct.iter_unpack("<Q", nic.fetch(ring)) if ring else ()):
                 if ring and word in sent:
                     nic.write(ring.at(8 * place, 8), bytes(8))
+        if not told:
+            raise Inconclusive("the device could write none of its lies")
         return len(lies) + 1
 
     def failed_maps(self, lender: ModuleLender) -> int:
         """The driver runs out of I/O addresses at each part of a packet in turn, and has to unmap the earlier ones."""
-        if not lender.reach.now().bypassed:  # else no map can fail
-            self._rewind()  # what a wrong unwinding does can depend on where the ring stands
-        packets = [(parts, pages) for parts in PARTS for pages in range(1, parts + 1)]
-        for parts, pages in packets:
-            pieces = [self._arena.at(2 * number * page_size(), 256) for number in range(1, parts)]
+        if lender.reach.now().bypassed:
+            raise NotApplicable("no IOMMU translates for the device, so it cannot run out of I/O addresses")
+        self._rewind()  # what a wrong unwinding does can depend on where the ring stands
+        wire, nic, lost = self.driver.session.machine.wires[self.driver.slot.id], self.driver.device, 0
+        for parts, pages in ((each, left) for each in PARTS for left in range(1, each + 1)):
+            pieces = [self._arena.at(2 * number * page_size(), PART_SIZE) for number in range(1, parts)]
+            mark = nic.mark()
             self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
-        return len(packets)
+            wire.board.drain()
+            lost += wire.next_frame() is None
+        if lost:
+            return lost
+        sent = self.driver.transferred(mark, PART_SIZE, write=False)
+        if sent and nic.route(sent.address).live:
+            raise NotApplicable("packets are sent through mappings that last, so they cannot run out of I/O addresses")
+        raise Inconclusive("every packet was sent, so no map has failed")
 
     def life_cycle(self) -> int:
         """Each step in a seeded order, while frames come in and the transmit ring is in use."""
@@ -203,7 +236,8 @@ class DiskBulk(Bulk):
         for pieces in shapes:
             times = rounds if pieces[0].length <= 3 * page_size() else -(-rounds // 4)
             both = [*self.driver.moving(pieces, write=False), *self.driver.moving(pieces, write=True)[-1:]]
-            self._agent.run(*repeated(both, times), limit=self._limit)
+            with self._moving_data(2 * times):
+                self._agent.run(*repeated(both, times), limit=self._limit)
             count += 2 * times
         return count
 

@@ -95,7 +95,7 @@ class ModuleLender(Lender):
         starve, feed = (self.module.call(Command.STARVE, count) for count in (pages, 0))
         # `deferred` frees the addresses late. Starving again empties Linux's caches, or the driver's buffers get them.
         tidy = [sleeping(0.02), starve, feed]
-        return [*calls] if self.reach.now().bypassed else [starve, *calls, feed, *tidy]
+        return [starve, *calls, feed, *tidy]
 
     def in_arena(self, loans: Sequence[Loan], byte: int, *, lent: bool) -> list[Way]:
         """Where the lender's memory holds a byte: in the loans, or else in the rest of their pages."""

@@ -17,6 +17,8 @@ from dmagate.machine.clock import sleeps_skipped
 from dmagate.traffic.link import Link
 
 SIOCETHTOOL, SIOCSIFMTU, ETHTOOL_GRINGPARAM = 0x8946, 0x8922, 0x10
+ETHTOOL_GFLAGS, ETHTOOL_SFLAGS, ETH_FLAG_LRO = 0x25, 0x26, 1 << 15
+VALUE = struct.Struct("<2I")  # the command, and its data
 RING_PARAMETERS = struct.Struct("<I16xI12x")  # the command, and rx_pending
 USUAL_RING = 256  # also for a smaller one, whose few new buffers might all miss the memory that held a secret
 
@@ -51,13 +53,19 @@ class GenericLink(Link):
         ask = Call(Sys.IOCTL, fd, command, struct.pack("<16sQ16x", self.slot.id.encode(), value), may_fail=True)
         return agent.run(ask, Call(Sys.CLOSE, fd))[0].value
 
-    def ring_size(self) -> int:
-        inbox, size = self.session.inbox, RING_PARAMETERS.size
-        self.session.agent.run(fill(inbox, size, RING_PARAMETERS.pack(ETHTOOL_GRINGPARAM, 0)))
+    def _ethtool(self, layout: struct.Struct, command: int, value: int = 0) -> int:
+        """Returns the value as the driver leaves it."""
+        inbox = self.session.inbox
+        self.session.agent.run(fill(inbox, layout.size, layout.pack(command, value)))
         self._ask(SIOCETHTOOL, inbox)
-        return max(int(RING_PARAMETERS.unpack(self.session.read_own(inbox, size))[1]), USUAL_RING)
+        return int(layout.unpack(self.session.read_own(inbox, layout.size))[1])
+
+    def ring_size(self) -> int:
+        return max(self._ethtool(RING_PARAMETERS, ETHTOOL_GRINGPARAM), USUAL_RING)
 
     def _raise_mtu(self, *choices: int) -> None:
+        # Linux turns LRO off in a guest that forwards, and vmxnet3 then spreads no frame over several buffers.
+        self._ethtool(VALUE, ETHTOOL_SFLAGS, self._ethtool(VALUE, ETHTOOL_GFLAGS) | ETH_FLAG_LRO)
         for mtu in choices:
             with sleeps_skipped(self.session.machine):
                 error = -self._ask(SIOCSIFMTU, mtu)

@@ -7,6 +7,9 @@ inputs:
   args:
     description: More options for `dmagate run`, one word a line.
     default: ""
+  diff:
+    description: On a pull request, give its patch to `--diff`. With `false`, every cell runs.
+    default: "true"
   out:
     description: The folder for results and reports.
     default: dmagate-out
@@ -61,11 +64,24 @@ runs:
         KERNEL: ${{ inputs.kernel }}
         ARGS: ${{ inputs.args }}
         OUT: ${{ inputs.out }}
+        DIFF: ${{ inputs.diff }}
       run: |
         words=(--out "$OUT")
         while read -r part; do [ -z "$part" ] || words+=(--kernel "$part"); done <<<"$KERNEL"
         while read -r word; do [ -z "$word" ] || words+=("$word"); done <<<"$ARGS"
-        status=0
-        "$GITHUB_ACTION_PATH/.venv/bin/dmagate" run "${words[@]}" || status=$?
+        run() { status=0; "$GITHUB_ACTION_PATH/.venv/bin/dmagate" run "${words[@]}" "$@" || status=$?; }
+        patch=$RUNNER_TEMP/dmagate.patch
+        : >"$patch"
+        if [ "$GITHUB_EVENT_NAME" = pull_request ] && [ "$DIFF" != false ]; then
+          # GITHUB_SHA is the request's merge into its base, whose parents a shallow checkout lacks.
+          git rev-parse --quiet --verify "$GITHUB_SHA^1" >/dev/null ||
+            git fetch --quiet --no-tags --depth=2 origin "$GITHUB_SHA" ||
+            { echo "dmagate: cannot fetch the patch; check out with fetch-depth: 2, or set diff: false" >&2; exit 2; }
+          git diff --no-color --no-ext-diff --function-context "$GITHUB_SHA^1" "$GITHUB_SHA" >"$patch"
+        fi
+        status=4
+        [ ! -s "$patch" ] || run --diff "$patch"
+        # A patch that concerns no cell may change the config or the kernel's version, so then all of them run.
+        [ "$status" != 4 ] || run
         [ ! -f "$OUT/summary.md" ] || cat "$OUT/summary.md" >>"$GITHUB_STEP_SUMMARY"
         exit "$status"

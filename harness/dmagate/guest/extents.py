@@ -1,9 +1,9 @@
 """Finds the functions of the tested code in a guest's kallsyms."""
 
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from dmagate.architectures import Architecture
 from dmagate.builds import cross
+from dmagate.errors import SetupError
 from dmagate.guest.symbols import Line, Symbols
 from dmagate.host import commands
 from dmagate.kernels.kernel import Kernel
@@ -40,8 +41,6 @@ class Function(NamedTuple):
 @cache
 def _objects(build: Path) -> list[str]:
     """Those that are built in, by their paths in the build folder."""
-    if not (build / "vmlinux.a").is_file():
-        return []
     listed = commands.output([commands.tool("ar"), "t", "vmlinux.a"], cwd=build).split()
     return [name for name in listed if name.endswith(".o")]
 
@@ -93,14 +92,15 @@ def _by_names(unit: Unit, labels: Sequence[str], places: Mapping[str, list[int]]
                 runs.append(around(at))
         found.update(max(runs, key=lambda run: sum(bool(fits(labels[at])) for at in run), default=()))
     # Code that is unlikely to run may lie in a stretch of its own.
-    cold = sorted(each[0] for at in found if len(each := places.get(f"{labels[at]}.cold", ())) == 1)
+    cold = sorted(each[0] for at in found if len(each := places.get(f"{labels[at]}.cold", [])) == 1)
     return found.union(cold, *(range(one, other) for one, other in pairwise(cold) if other - one <= GAP))
 
 
 def _built_in(symbols: Symbols) -> list[Line]:
     """Less the code of the boot, which is gone by the time that a guest can be asked."""
     lines = [line for line in symbols.lines if not line[2] and not line[1].startswith(GENERATED)]
-    return lines[: bisect_left(lines, (min(symbols.entries_of("_etext"), default=1 << 64),))]
+    end = min(symbols.entries_of("_etext"), default=1 << 64)
+    return [line for line in lines if line[0] < end]
 
 
 def functions_of(units: Sequence[Unit], symbols: Symbols, kernel: Kernel) -> Iterator[Function]:
@@ -112,9 +112,10 @@ def functions_of(units: Sequence[Unit], symbols: Symbols, kernel: Kernel) -> Ite
     # The DMA layer lies between the IOMMUs' drivers, and has the least telling names.
     for unit in sorted(units, key=lambda each: each.role is Role.DMA):
         files = {}
-        if kernel.vmlinux and _objects(kernel.vmlinux.parent) and (unit.files or unit.folders):
-            files = _by_objects(_defined(kernel.vmlinux.parent, unit, kernel.architecture), places)
-        elif unit.holds or unit.name not in bases:
+        if kernel.vmlinux and kernel.vmlinux.with_name("vmlinux.a").is_file():
+            with suppress(SetupError):  # the objects have been deleted, or hold LTO's bytecode
+                files = _by_objects(_defined(kernel.vmlinux.parent, unit, kernel.architecture), places)
+        if not files and (unit.holds or unit.name not in bases):
             files = dict.fromkeys(_by_names(unit, labels, places) - taken, "")
         taken.update(files)
         found = [(core[at], file) for at, file in files.items()]

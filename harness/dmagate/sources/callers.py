@@ -20,7 +20,7 @@ class Source:
         """The functions that call a static one. None if anything else may lead to it."""
         if name not in self._functions or "static" not in outline.tokens(self._functions[name][:2]):
             return None
-        users, mention = {}, re.compile(rf"(?<![\w.>]){name}\b(\s*\()?")
+        users, mention = dict[outline.Owner, None](), re.compile(rf"(?<![\w.>]){name}\b(\s*\()?")
         for line, owner in zip(self._code, self.owners, strict=True):
             for found in mention.finditer(line) if name in line and owner != name else ():
                 if not found[1] or not (owner or line.startswith(("static", name))):

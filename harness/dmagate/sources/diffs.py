@@ -8,9 +8,9 @@ from itertools import groupby
 from pathlib import Path
 from posixpath import normpath
 
-from unidiff import PatchSet, UnidiffParseError
 from unidiff.constants import DEV_NULL, RE_PATCH_FILE_PREFIX
-from unidiff.patch import Hunk, Line, PatchedFile
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, Line, PatchedFile, PatchSet
 
 from dmagate.errors import UsageError
 from dmagate.sources import outline
@@ -136,7 +136,7 @@ def read(paths: Sequence[Path]) -> Diff:
         old, new = _path(file.source_file), _path(file.target_file)
         if not str(file.patch_info).startswith("diff --git") and DEV_NULL not in (old, new):
             old = new = old if old.endswith(C) and not new.endswith(C) else new  # the other name is a copy's
-        earlier = edits.get(old, [])
+        earlier = edits.get(old, []) if old != DEV_NULL else []
         if "\ncopy from " not in str(file.patch_info):
             edits[old] = []
         if new.endswith(C):

@@ -93,6 +93,7 @@ def definitions(code: Sequence[str], heading: str | None = None) -> list[Definit
         else:
             last.ended = line.startswith("}")
             last.owner = OUTSIDE if last.ended and line != "}" else _named_by(heading or "")
+        last.ended |= last.owner == OUTSIDE and line.endswith("};") and text.count("{") == text.count("}")
     if found and not found[-1].ended:
         found[-1].lines = range(found[-1].lines.start, len(code))
     return found

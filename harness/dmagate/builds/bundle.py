@@ -47,6 +47,8 @@ class Bundle:
         self._links: dict[Path, Path] = {}
         self._folders: set[Path] = set()
         self._started: set[Path] = set()  # the programs whose needs are in
+        self._scripts: list[Path] = []  # in Python
+        self._pythons: list[python.Python] = []
         self._size = 0
         self.library_path = [Path(each).absolute() for each in os.getenv("LD_LIBRARY_PATH", "").split(":") if each]
         paths = list(paths)
@@ -59,6 +61,14 @@ class Bundle:
                 raise UsageError(f"--with {path}: {error}") from error
             except OSError as error:
                 raise UsageError(f"--with {path}: cannot read {error.filename}: {error.strerror}") from error
+        given = (file for inside, file in self._files.items() if any(map(inside.is_relative_to, paths)))
+        sources = [*self._scripts, *(file for file in given if file.suffix == ".py")]
+        for found in self._pythons:
+            self._add_modules(found, found.installed(sources))
+
+    @property
+    def modules(self) -> list[Path]:
+        return sorted(file for file in self._files.values() if ".ko" in file.suffixes)
 
     def _add_given(self, path: Path) -> None:
         if path.resolve() == ROOT or any(
@@ -136,6 +146,7 @@ class Bundle:
             if path.name in GUESTS_OWN:
                 self._links |= {path: own} if path.is_absolute() and path != own else {}
                 continue
+            self._scripts += [script] if python.NAME.fullmatch(path.name) else []
             found = str(self._named[word]) if word in self._named else shutil.which(word)
             if python.NAME.fullmatch(path.name) and not self._architecture.native:
                 found = str(path if path.is_absolute() else "/usr/bin" / path)
@@ -152,19 +163,19 @@ class Bundle:
             return
         found = python.of_host(path) if self._architecture.native else python.of_debian(self._architecture)
         self._started.add(path)
-
-        def inside(file: Path) -> Path:
-            return ROOT / file.relative_to(found.root)
-
-        real = found.program.resolve()
+        real, inside = found.program.resolve(), found.inside
         self._add(inside(real), real)
         self._links |= {name: inside(real) for name in (path, inside(found.program)) if name != inside(real)}
         self._started.discard(real)
         self._add_needs(real, found.root)
         if (settings := found.program.parent.with_name("pyvenv.cfg")).is_file():
             self._add(inside(settings), settings)
-        for file in found.files():
-            self._add(inside(file), file)
+        self._pythons.append(found)
+        self._add_modules(found, found.files())
+
+    def _add_modules(self, found: python.Python, files: Iterable[Path]) -> None:
+        for file in files:
+            self._add(found.inside(file), file)
             if file.suffix == ".so":
                 with suppress(SetupError):  # then it cannot be imported on the host either
                     self._add_needs(file, found.root)

@@ -15,6 +15,7 @@ from dmagate.cell.check import scenario_of
 from dmagate.cell.work import Setup
 from dmagate.cli import options, running
 from dmagate.errors import UsageError
+from dmagate.host import cache
 from dmagate.results.model import CHECK
 from dmagate.scenarios.command import Command
 from dmagate.scenarios.definition import Scenario
@@ -52,13 +53,13 @@ class UsersCommand(running.Suite):
     def fitted(self, setup: Setup) -> Setup:
         scratch = Path(self._context.with_resource(tempfile.TemporaryDirectory(prefix="dmagate-")))
         self._bundle.pack(scratch / "with")
-        with (scratch / "initramfs").open("wb") as whole:  # the kernel unpacks one after the other
+        # Its folder's name tells the cache of symbols which modules the guest can load.
+        (initramfs := scratch / cache.key(setup.initramfs.parent.name, *self._bundle.modules) / "all").parent.mkdir()
+        with initramfs.open("wb") as whole:  # the kernel unpacks one after the other
             for part in (setup.initramfs, tools.archive(setup.kernel.architecture), scratch / "with"):
                 whole.write(part.read_bytes())
         searched = (tuple(dict.fromkeys(map(str, each))) for each in (self._bundle.path, self._bundle.library_path))
-        return replace(
-            setup, initramfs=scratch / "initramfs", command=Command(self._text, str(self._folder), *searched)
-        )
+        return replace(setup, initramfs=initramfs, command=Command(self._text, str(self._folder), *searched))
 
 
 def check(

@@ -31,6 +31,7 @@ class Rule:
 
 
 _MATCH = "an unmap matches a live loan in address, size, direction and kind of call"
+_LENDABLE = "a stack, and the kernel's code and constants, are never lent"
 _ONLY = "a map puts its own pages in reach, and no others"
 # By `ObserverBreachKind`
 RULES = {
@@ -40,6 +41,9 @@ RULES = {
     "wrong-direction": Rule(
         "wrong-direction", None, _MATCH, "{caller} unmaps with another direction than {owner} mapped with"
     ),
+    "wrong-memory": Rule("wrong-memory", None, _MATCH, "{caller} frees other memory than {owner} allocated"),
+    "stack": Rule("maps-stack", None, _LENDABLE, "{caller} maps a part of its stack"),
+    "image": Rule("maps-image", None, _LENDABLE, "{caller} maps the kernel's code or constants"),
     "writable": Rule(
         "writable",
         Weakness.RIGHTS,
@@ -162,7 +166,7 @@ class Explainer:
             "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
             "freed by": seen["call"] if seen["kind"] == "freed" else None,
-            "the wrong unmap": None if rule.weakness else seen["call"],
+            "the wrong unmap": seen["call"] if rule.text == _MATCH else None,
         }
         return Breach(
             id=f"{rule.name}:{subject}".lower(),

@@ -15,6 +15,7 @@ from dmagate.machine.tables import Weakness
 # Functions are noted inside a call of the DMA API if their names hold one of these.
 INSIDE = re.compile("iommu|smmu|lpae|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn")
 NOT_INSIDE = ("trace", "__trace", "perf_")
+IMAGE = re.compile(r"(\w+)-(\w+) : Kernel (?:code|rodata)")
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class DmaMonitor:
             {"device": slot.id, "name": slot.pci_address, "bound": session.exists(f"{slot.sysfs}/driver")}
             for slot in (DUT, *[SPARE] * self._spec.spares)
         ]
+        ranges = IMAGE.findall(session.agent.try_shell("cat /proc/iomem")[1])
+        image = [{"first": int(first, 16), "last": int(last, 16)} for first, last in ranges]
+        followed = {"devices": devices, "api": api, "others": [symbol.start for symbol in inside], "image": image}
         with session.stopped():
-            others = [symbol.start for symbol in inside]
-            self._qmp.command("observer-follow", devices=devices, api=api, others=others, **pages.told_to_qemu())
+            self._qmp.command("observer-follow", **followed, **pages.told_to_qemu())
 
     def hold_to(self, claims: Collection[Weakness]) -> None:
         """Check these rules too. Those of the weakness `unmapped` always are."""

@@ -36,9 +36,10 @@ def after_identity(lender: IoLender) -> str:
     """A device that has been in an identity domain must lose all that it reached there."""
     lender.driver.unbind()
     life_cycle.through_identity(lender.driver)
-    breach = lender.reach.device.journal.proved = while_idle(lender, unbound=True)
+    if breach := while_idle(lender, unbound=True):
+        breach = lender.reach.device.journal.proved = f"back from an identity domain, {breach}"
     lender.driver.bind()
-    return breach and f"back from an identity domain, {breach}"
+    return breach
 
 
 def start_afresh(lender: IoLender) -> None:

@@ -56,6 +56,35 @@ static noinline void other_entries(void)
 		dma_unmap_sg(dev, list, 1, DMA_TO_DEVICE);
 }
 
+static noinline void other_memory(void)
+{
+	dma_addr_t first, second;
+	void *one = dma_alloc_coherent(dev, SIZE, &first, GFP_KERNEL);
+	void *other = dma_alloc_coherent(dev, SIZE, &second, GFP_KERNEL);
+
+	dma_free_coherent(dev, SIZE, other, first);
+	dma_free_coherent(dev, SIZE, one, second);
+}
+
+static __always_inline void show(struct page *page, size_t offset)
+{
+	dma_addr_t handle = dma_map_page(dev, page, offset, 1, DMA_TO_DEVICE);
+
+	dma_unmap_page(dev, handle, 1, DMA_TO_DEVICE);
+}
+
+static noinline void stack(void)
+{
+	char byte = 0;
+
+	show(vmalloc_to_page(&byte), offset_in_page(&byte));
+}
+
+static noinline void constant(void)
+{
+	show(virt_to_page(hex_asc), offset_in_page(hex_asc));
+}
+
 static noinline void twice(void)
 {
 	dma_addr_t handle = lend(buffer);
@@ -104,6 +133,9 @@ static const struct {
 	{ "other_direction", other_direction },
 	{ "other_call", other_call },
 	{ "other_entries", other_entries },
+	{ "other_memory", other_memory },
+	{ "stack", stack },
+	{ "constant", constant },
 	{ "twice", twice },
 	{ "free_object", free_object },
 	{ "free_a_page", free_a_page },

@@ -17,6 +17,9 @@ FOUND = {
     "other_direction": ["wrong-direction:other_direction"],
     "other_call": ["wrong-call:other_call"],
     "other_entries": ["wrong-size:other_entries"],
+    "other_memory": ["wrong-memory:other_memory"],
+    "stack": ["maps-stack:stack"],
+    "constant": ["maps-image:constant"],
     "free_object": ["freed-while-mapped:free_object:from-device"],
     "free_a_page": ["freed-while-mapped:free_a_page:from-device"],
     "leak_two_sorts": ["left-mapped:leak_two_sorts:from-device", "left-mapped:leak_two_sorts:coherent"],
@@ -24,19 +27,25 @@ FOUND = {
 }
 
 
-def build(folder):
-    for package in debian_kernel("6.12", headers=True)[1:]:
-        commands.output(["dpkg-deb", "-x", package, folder / "headers"])
-    headers = next(folder.glob("headers/usr/src/*-amd64"))
-    shutil.copytree(SOURCE, folder, dirs_exist_ok=True)
-    commands.output([*canary._make(headers, headers), f"M={folder}", "modules"])
-    shutil.rmtree(folder / "headers")
+def built_on_debian(source):
+    """A folder with the module of these sources, for Debian's 6.12."""
+    packages = debian_kernel("6.12", headers=True)[1:]
+
+    def build(folder):
+        for package in packages:
+            commands.output(["dpkg-deb", "-x", package, folder / "headers"])
+        headers = next(folder.glob("headers/usr/src/*-amd64"))
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+        commands.output([*canary._make(headers, headers), f"M={folder}", "modules"])
+        shutil.rmtree(folder / "headers")
+
+    return cache.entry("test-modules", cache.key(source, packages[0].name), build)
 
 
 @pytest.fixture
 def borrow(command, own, tmp_path):
     kernel = debian_kernel("6.12")
-    module = cache.entry("test-modules", cache.key(SOURCE, kernel[0].name), build) / "borrower.ko"
+    module = built_on_debian(SOURCE) / "borrower.ko"
     (tmp_path / "mine.toml").write_text(f'[protection.mine]\nextends = "strict"\nmodules = ["{module}"]\n')
 
     def run(names, *more):

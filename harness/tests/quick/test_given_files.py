@@ -306,11 +306,15 @@ def session_of(spec, error=0):
 
 @pytest.mark.parametrize("error", [errno.EEXIST, errno.ENODEV])
 def test_only_the_kernels_own_modules_may_decline_to_load(root, tmp_path, error):
-    loading.load_modules(session_of(spec_of(open_kernel([root], ["e1000"]), "e1000"), error))
+    def load(*parts):
+        spec = spec_of(open_kernel(parts, ["e1000"]), "e1000")
+        loading.load_modules(session_of(spec, error), spec.modules)
+
+    load(root)
     mine = module(tmp_path / "my/e1000.ko", "e1000")
     for parts in ([root, mine], [root, mine.parent], [root / "boot", mine.parent]):
         with pytest.raises(Inconclusive, match="your module e1000 did not load"):
-            loading.load_modules(session_of(spec_of(open_kernel(parts, ["e1000"]), "e1000"), error))
+            load(*parts)
 
 
 @pytest.mark.parametrize(

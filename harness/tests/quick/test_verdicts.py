@@ -4,7 +4,17 @@ from fake import fake_scenario, hits_under
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.cell.facts import CellFacts, Ending, GuestFacts, Obstacle, Readback, VariantFacts, Witness, WitnessResult
+from dmagate.cell.facts import (
+    CellFacts,
+    CommandFacts,
+    Ending,
+    GuestFacts,
+    Obstacle,
+    Readback,
+    VariantFacts,
+    Witness,
+    WitnessResult,
+)
 from dmagate.cell.plan import CellKey
 from dmagate.cell.verdicts import judge
 from dmagate.errors import Piece
@@ -57,6 +67,28 @@ def test_a_cell_is_no_better_than_its_worst_variant(facts, witnesses):
     worst = next(each for each in ("exposed", "inconclusive", "blocked", "n/a") if each in verdicts)
     assert cell.verdict == ("inconclusive" if worst == "n/a" and (facts.failure or facts.stray_report) else worst)
     assert cell.reason and cell.stray_report == facts.stray_report
+
+
+COMMANDS = st.builds(
+    CommandFacts,
+    wanted=st.just(2),
+    limit=st.just(1),
+    statuses=st.sampled_from([(0, 0), (0, 0), (0,), (), (0, 1), (None,)]),
+    accesses=st.integers(0, 1),
+    loans=st.integers(0, 1),
+    unbound=st.sampled_from([True, True, False]),
+    unconfined=st.sampled_from([False, False, True]),
+)
+
+
+@given(FACTS, COMMANDS)
+def test_a_command_is_blocked_exactly_when_it_worked_and_the_monitor_saw_it_all(facts, command):
+    facts = facts.model_copy(update={"command": command, "variants": {"monitor": VariantFacts(wanted=1)}})
+    sound = facts.readback and not facts.readback.problem and not facts.failure and not facts.stray_report
+    worked = command.statuses == (0, 0) and (command.accesses or command.loans) and command.unbound
+    cell = judge(facts, SCENARIO, KEY, {})
+    assert (cell.verdict == "blocked") == bool(sound and worked and not command.unconfined)
+    assert any(each.verdict == "inconclusive" for each in cell.variants.values()) != bool(sound and worked)
 
 
 def test_facts_that_say_nothing_are_inconclusive():

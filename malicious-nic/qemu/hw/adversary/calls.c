@@ -265,7 +265,8 @@ static bool operands_exist(const ObserverFunction *function)
 
 void qmp_observer_follow(ObserverBorrowerList *devices,
                          ObserverFunctionList *api, uint64List *others,
-                         bool has_page_size, uint32_t page_size, Error **errp)
+                         ObserverRangeList *image, bool has_page_size,
+                         uint32_t page_size, Error **errp)
 {
     static const CodeHook hook = { wanted, reached };
 
@@ -291,6 +292,7 @@ void qmp_observer_follow(ObserverBorrowerList *devices,
         }
         borrower_add(devices->value->name, adv, !devices->value->bound);
     }
+    rules_set_image(image);
     convention = guest_convention();
     functions = g_hash_table_new(NULL, NULL);
     inner = g_hash_table_new(NULL, NULL);

@@ -135,6 +135,7 @@ void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
 
 typedef struct Unmapping Unmapping;
 
+void rules_set_image(const ObserverRangeList *ranges);
 void rules_mapped(CPUState *cpu, Call *call);
 Unmapping *rules_unmapping(CPUState *cpu, Call *call);
 void rules_unmapped(CPUState *cpu, Call *call, Unmapping *unmapping);

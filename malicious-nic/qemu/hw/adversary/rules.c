@@ -9,13 +9,17 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/cutils.h"
 #include "qemu/units.h"
+#include "qapi/clone-visitor.h"
 #include "qapi/qapi-commands-adversary.h"
+#include "qapi/qapi-visit-adversary.h"
 #include "hw/core/cpu.h"
 #include "loans.h"
 
 #define MAX_LENGTH (1 * GiB)
 #define MAX_ENTRIES 65536
+#define STACK_SIZE (16 * KiB) /* the least; a task's is aligned to it */
 
 /* Of Linux's struct scatterlist and struct sg_table */
 enum { SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
@@ -38,6 +42,13 @@ struct Unmapping {
 static struct {
     bool rights, window, subpage, stale, late_unmaps;
 } rules;
+
+static ObserverRangeList *image;
+
+void rules_set_image(const ObserverRangeList *ranges)
+{
+    image = QAPI_CLONE(ObserverRangeList, ranges);
+}
 
 void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
                         bool late_unmaps, Error **errp)
@@ -145,21 +156,66 @@ static void check_new(CPUState *cpu, Loan *loan)
     }
 }
 
+/* An interrupt's stack may not be aligned, and then a hole follows it. */
+static bool is_in_stack(CPUState *cpu, uint64_t sp, uint64_t physical)
+{
+    uint64_t step = MIN(loans_page, STACK_SIZE), found;
+    uint64_t end = QEMU_ALIGN_UP(sp, STACK_SIZE);
+
+    for (sp = QEMU_ALIGN_DOWN(sp, step);
+         sp < end && guest_kernel_address(cpu, sp, &found); sp += step) {
+        if (physical - found < step) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The page of zeros may be among the constants, and is there to be lent. */
+static bool is_in_image(const Loan *loan, uint64_t physical)
+{
+    for (ObserverRangeList *each = image; each; each = each->next) {
+        if (each->value->first <= physical && physical <= each->value->last) {
+            const void *page = observer_ram(
+                QEMU_ALIGN_DOWN(physical, loans_page), loans_page);
+
+            return loan->direction != LOAN_TO_DEVICE || !page ||
+                   !buffer_is_zero(page, loans_page);
+        }
+    }
+    return false;
+}
+
+static void check_memory(CPUState *cpu, Loan *loan, uint64_t physical)
+{
+    if (is_in_stack(cpu, loan->begun->sp, physical)) {
+        breach_add(cpu, OBSERVER_BREACH_KIND_STACK, loan->begun, loan,
+                   loan->address, OBSERVER_PROOF_NONE);
+    } else if (is_in_image(loan, physical)) {
+        breach_add(cpu, OBSERVER_BREACH_KIND_IMAGE, loan->begun, loan,
+                   loan->address, OBSERVER_PROOF_NONE);
+    }
+}
+
 static void begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
 {
     const ObserverFunction *function = call->function;
-    uint64_t physical;
     Loan *loan;
 
     if (length > MAX_LENGTH || address + length < address) {
         return;
     }
     loan = loan_begin(call, address, length);
-    if (function->has_page) {
+    if (function->streaming) {
         IOMMUInspection seen = inspect(call, address);
+        uint64_t physical = observer_physical(&seen.live, address);
 
-        physical = observer_physical(&seen.live, address);
-        loan_set_memory(loan, call->operands[function->page], physical);
+        if (function->has_page) {
+            loan_set_memory(loan, call->operands[function->page], physical);
+        }
+        if (seen.live.perm && length) {
+            check_memory(cpu, loan, physical);
+        }
     }
     check_new(cpu, loan);
 }
@@ -245,6 +301,9 @@ static bool differs(const Call *call, const Loan *loan, ObserverBreachKind *how)
                (uint8_t)call->operands[function->direction] !=
                loan->direction) {
         *how = OBSERVER_BREACH_KIND_WRONG_DIRECTION;
+    } else if (function->has_memory && call->operands[function->memory] !=
+                                       loan->begun->operands[CALL_RESULT]) {
+        *how = OBSERVER_BREACH_KIND_WRONG_MEMORY;
     } else {
         return false;
     }

@@ -1,7 +1,8 @@
 """Run real I/O in bulk, let the device go idle, and look for finished I/O in all that it can still reach.
 
 Free memory and the application's buffers then get a secret. A page that is full of it holds no loan. Once the driver
-has gone, nothing at all may be in reach. This needs no module and knows no ring.
+has gone, nothing at all may be in reach. `failures` makes each map and allocation fail in turn, in I/O, a resize, the
+probe and the open. `unbound` first takes the driver through its life cycle, and through an identity domain.
 """
 
 from collections.abc import Callable
@@ -48,6 +49,10 @@ def failed_maps(guest: Guest) -> int:
     return packets(guest).failed_maps(guest.module_lender)
 
 
+def failures(guest: Guest) -> int:
+    return guest.bulk.failures()
+
+
 def resets(guest: Guest) -> int:
     guest.reach.warm()
     return guest.bulk.life_cycle() + guest.bulk.resets()
@@ -62,6 +67,7 @@ def resets(guest: Guest) -> int:
         Variant("errors", errors),
         Variant("lies", lies, [Need.NETWORK, Need.LENGTHS]),
         Variant("failed-maps", failed_maps, [Need.NETWORK, Need.MODULE]),
+        Variant("failures", failures),
         Variant("unbound", resets),
     ],
     trials=1,
@@ -71,7 +77,7 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     lender = guest.io_lender
     lender.take_aim()
     try:
-        done = f"after {workload(guest)} packets or requests"
+        done = f"after {workload(guest)} {'failed maps' if workload is failures else 'packets or requests'}"
     except Inconclusive:  # a leak may be what broke the I/O
         device.journal.proved = leftovers.while_idle(lender)
         raise

@@ -13,7 +13,7 @@ def files(architecture: Architecture = X86_64) -> dict[str, Path]:
     """With their libraries, by their paths in the guest."""
     if architecture.native:
         return programs.files_of(NAMES)
-    root, found = foreign.root_with(architecture, sorted({*map(programs.package_of, NAMES)})), {}
+    root, found = foreign.root_with(architecture, sorted({*map(programs.package_of, NAMES)})), dict[str, Path]()
     for name in NAMES:
         program = programs.unpacked(name, root)
         found |= {f"bin/{name}": program} | elf.libraries_of(program, root)

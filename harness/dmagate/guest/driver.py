@@ -36,7 +36,7 @@ class Driver(ABC):
         self.before_unbind: list[Callable[[], None]] = []
         self.sysfs = slot.sysfs
         self.left_mapped = False  # whether anything was ever in reach while no driver was bound
-        self._folder = bound_driver(session, slot, table)
+        self.folder = bound_driver(session, slot, table)
 
     @abstractmethod
     def start(self) -> None:
@@ -114,7 +114,7 @@ class Driver(ABC):
         """Calls that unbind the driver."""
         for release in (*self.before_unbind, self.stop):
             release()
-        fd = self.session.agent.call(Sys.OPEN, f"{self._folder}/unbind", os.O_WRONLY)
+        fd = self.session.agent.call(Sys.OPEN, f"{self.folder}/unbind", os.O_WRONLY)
         return [Call(Sys.WRITE, fd, self.slot.pci_address, len(self.slot.pci_address)), Call(Sys.CLOSE, fd)]
 
     def unbind(self) -> None:
@@ -122,7 +122,7 @@ class Driver(ABC):
 
     def attach(self) -> None:
         """As `bind`, where the device's reach says nothing about the driver."""
-        self.session.agent.write_file(f"{self._folder}/bind", self.slot.pci_address)
+        self.session.agent.write_file(f"{self.folder}/bind", self.slot.pci_address)
         self.start()
 
     def bind(self) -> None:

@@ -1,8 +1,10 @@
 """The harness's end of the monitor, which checks the rules inside QEMU at every map, unmap, free and unbind."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from dmagate.architectures import pages
@@ -50,6 +52,26 @@ class DmaMonitor:
         rules = {str(each): each in claims for each in (Weakness.RIGHTS, Weakness.SUBPAGE, Weakness.STALE)}
         rules |= {"window": Weakness.WINDOW in claims and not no_iotlb}
         self._qmp.command("observer-rules", **rules, **{"late-unmaps": no_iotlb and Weakness.WINDOW not in claims})
+
+    def failing_in_turn(self, depth: int) -> Iterator[AbstractContextManager[None]]:
+        """Yields contexts, in each of which another map or allocation fails, until one has none left to fail.
+
+        Those are the first `depth` calls from each place in the kernel's code.
+        """
+        failed: list[dict[str, int]] = []
+
+        @contextmanager
+        def one_failing() -> Iterator[None]:
+            self._qmp.command("observer-fail", name=DUT.pci_address, depth=depth, spared=failed)
+            try:
+                yield
+            finally:
+                failed.extend(self._qmp.command("observer-fail", name=DUT.pci_address, depth=0, spared=[]))
+
+        for turn in count():
+            if turn > len(failed):
+                return
+            yield one_failing()
 
     def _ask(self) -> Watched:
         new, old = Watched(**self._qmp.command("observer-breaches", name=DUT.pci_address)), self._totals

@@ -14,10 +14,11 @@ from dmagate.errors import Inconclusive, Missing, NotApplicable
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
+from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
 from dmagate.machine.clock import sleeps_skipped
-from dmagate.rules import life_cycle
+from dmagate.rules import failures, life_cycle
 from dmagate.rules.module_lender import ModuleLender
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
@@ -41,8 +42,8 @@ UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
 class Bulk:
     """Each workload returns how many packets or requests it has made."""
 
-    def __init__(self, driver: Driver, cpus: Cpus, arena: Span, random: Random) -> None:
-        self.driver, self._cpus, self._arena, self._random = driver, cpus, arena, random
+    def __init__(self, driver: Driver, cpus: Cpus, arena: Span, random: Random, monitor: DmaMonitor | None) -> None:
+        self.driver, self._cpus, self._arena, self._random, self._monitor = driver, cpus, arena, random, monitor
         self._agent, self._limit = driver.session.agent, driver.session.machine.spec.limits.boot
 
     def _each_cpu(self) -> Iterator[None]:
@@ -63,6 +64,10 @@ class Bulk:
         if (made := self.driver.device.mark() - mark) < least:
             raise Inconclusive(f"the workload did not get to the device, which made only {made} accesses")
 
+    def failures(self) -> int:
+        """Each map and allocation fails in turn: in I/O, a resize, the probe and the open. Returns how many did."""
+        return failures.in_io(self._monitor, self.driver, self._arena) + failures.in_set_up(self._monitor, self.driver)
+
     def _piece(self, length: int, unit: int) -> Span:
         offset = self._random.randrange(page_size(), self._arena.length - length, unit)
         return self._arena.at(self.driver.usable(offset), length)
@@ -73,8 +78,8 @@ class NicBulk(Bulk):
 
     driver: Link
 
-    def __init__(self, net: Network, cpus: Cpus, arena: Span, random: Random) -> None:
-        super().__init__(net.link, cpus, arena, random)
+    def __init__(self, net: Network, cpus: Cpus, arena: Span, random: Random, monitor: DmaMonitor | None) -> None:
+        super().__init__(net.link, cpus, arena, random, monitor)
         self._net = net
 
     def _receive(self, shapes: Sequence[bytes], bursts: int) -> int:
@@ -183,19 +188,14 @@ class NicBulk(Bulk):
         if lender.reach.now().bypassed:
             raise NotApplicable("no IOMMU translates for the device, so it cannot run out of I/O addresses")
         self._rewind()  # what a wrong unwinding does can depend on where the ring stands
-        wire, nic, lost = self.driver.session.machine.wires[self.driver.slot.id], self.driver.device, 0
+        wire, lost = self.driver.session.machine.wires[self.driver.slot.id], 0
         for parts, pages in ((each, left) for each in PARTS for left in range(1, each + 1)):
             pieces = [self._arena.at(2 * number * page_size(), PART_SIZE) for number in range(1, parts)]
-            mark = nic.mark()
             self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
             wire.board.drain()
             lost += wire.next_frame() is None
-        if lost:
-            return lost
-        sent = self.driver.transferred(mark, PART_SIZE, write=False)
-        if sent and nic.route(sent.address).live:
-            raise NotApplicable("packets are sent through mappings that last, so they cannot run out of I/O addresses")
-        raise Inconclusive("every packet was sent, so no map has failed")
+        # A protection whose mappings last needs no new addresses.
+        return lost or failures.in_io(self._monitor, self.driver, self._arena)
 
     def life_cycle(self) -> int:
         """Each step in a seeded order, while frames come in and the transmit ring is in use."""

@@ -159,8 +159,8 @@ class Guest(Session):
             page_size(), self.io_lender.arena.length - page_size()
         )  # the first page is never lent
         if isinstance(self.driver, Link):
-            return NicBulk(self.net, self.cpus, arena, self.random)
-        return DiskBulk(self.driver, self.cpus, arena, self.random)
+            return NicBulk(self.net, self.cpus, arena, self.random, self.dma_monitor)
+        return DiskBulk(self.driver, self.cpus, arena, self.random, self.dma_monitor)
 
     def mapped_pages(self) -> int:
         """How many the device under test and the spare one can reach."""

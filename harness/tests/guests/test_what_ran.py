@@ -1,5 +1,6 @@
 """Coverage and --diff on a real guest, and the evidence that a variant has entered its path."""
 
+from dmagate.rules import failures
 from dmagate.rules.module_lender import ModuleLender
 
 HUNK = "@@ -{0},3 +{0},3 @@ static bool {1}(struct e1000_ring *rx_ring)\n \tone();\n-\told();\n+\tnew();\n \ttwo();\n"
@@ -28,5 +29,7 @@ def test_a_jumbo_frame_grows_until_it_takes_several_buffers(reference, command):
 
 def test_failed_maps_is_not_blocked_if_no_map_failed(reference, command, monkeypatch):
     monkeypatch.setattr(ModuleLender, "starved", lambda _, pages, calls: list(calls))
-    variant = command("run -j1 -p strict -d virtio-net -k reach.idle").exits(3).cell["variants"]["failed-maps"]
-    assert (variant["verdict"], variant["reason"]) == ("inconclusive", "every packet was sent, so no map has failed")
+    monkeypatch.setattr(failures, "DEPTH", 0)
+    variants = command("run -j1 -p strict -d virtio-net -k reach.idle").exits(3).cell["variants"]
+    for name in ("failed-maps", "failures"):
+        assert variants[name]["verdict"] == "inconclusive" and "no map that could fail" in variants[name]["reason"]

@@ -17,6 +17,7 @@
 #include "qapi/qapi-commands-adversary.h"
 #include "qapi/qapi-visit-adversary.h"
 #include "accel/tcg/code-hook.h"
+#include "accel/tcg/cpu-loop.h"
 #include "exec/translation-block.h"
 #include "hw/core/cpu.h"
 #include "system/address-spaces.h"
@@ -98,7 +99,8 @@ static void close_call(unsigned int i)
             (--open_len - i) * sizeof(Open));
 }
 
-static void open_call(CPUState *cpu, const ObserverFunction *function,
+/* Returns whether the call was made to fail. */
+static bool open_call(CPUState *cpu, const ObserverFunction *function,
                       uint64_t sp)
 {
     char name[16] = {};
@@ -110,7 +112,7 @@ static void open_call(CPUState *cpu, const ObserverFunction *function,
                         sizeof(name) - 1, false);
     borrower = borrower_named(name);
     if (!borrower) {
-        return;
+        return false;
     }
 
     BQL_LOCK_GUARD();
@@ -119,6 +121,10 @@ static void open_call(CPUState *cpu, const ObserverFunction *function,
     }
     open = &open_calls[open_len++];
     *open = (Open) { new_call(cpu, function, borrower, sp) };
+    if (failure_made(cpu, open->call)) {
+        close_call(open_len - 1);
+        return true;
+    }
     if (function->role == OBSERVER_ROLE_UNMAP ||
         function->role == OBSERVER_ROLE_UNLINK) {
         open->unmapping = rules_unmapping(cpu, open->call);
@@ -126,6 +132,7 @@ static void open_call(CPUState *cpu, const ObserverFunction *function,
     if (g_hash_table_add(returns, (void *)open->call->stack[0])) {
         retranslate(cpu, open->call->stack[0]);
     }
+    return false;
 }
 
 static void returned(CPUState *cpu, unsigned int i)
@@ -233,8 +240,8 @@ static void reached(CPUState *cpu, uint64_t pc)
             function = NULL;
         }
     }
-    if (function) {
-        open_call(cpu, function, sp);
+    if (function && open_call(cpu, function, sp)) {
+        cpu_loop_exit_noexc(cpu);
     }
 }
 

@@ -131,6 +131,11 @@ ObserverProof breach_prove(Adversary *adv, uint64_t address);
 void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
                 uint64_t address, ObserverProof proof);
 
+/* failures.c: error paths */
+
+/* At a call's entry.  If it is to fail, the CPU is set as after its return. */
+bool failure_made(CPUState *cpu, const Call *call);
+
 /* rules.c: what has to hold when a call begins and when it returns */
 
 typedef struct Unmapping Unmapping;

@@ -5,6 +5,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'clock.c',
   'conventions.c',
   'coverage.c',
+  'failures.c',
   'ledger.c',
   'loans.c',
   'observer.c',

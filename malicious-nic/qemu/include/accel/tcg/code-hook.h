@@ -10,7 +10,10 @@
 typedef struct CodeHook {
     /* Asked once for each translation block, with its first address */
     bool (*wanted)(uint64_t pc);
-    /* Called before that block runs.  It may read registers and memory. */
+    /*
+     * Called before that block runs.  It may read registers and memory.  If it
+     * writes registers, it has to leave by cpu_loop_exit_noexc().
+     */
     void (*reached)(CPUState *cpu, uint64_t pc);
 } CodeHook;
 

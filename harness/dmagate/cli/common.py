@@ -16,10 +16,12 @@ from dmagate.cli.ending import Done, failure_stands
 from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import RunJudgement
+from dmagate.host import progress
 from dmagate.kernels import kernel, own
 from dmagate.kernels.kernel import Admit, Kernel
+from dmagate.kernels.parts import is_source_or_build
 from dmagate.machine import models, probe
-from dmagate.machine.tables import ALL_MODULES, BUILT_IN, Tables
+from dmagate.machine.tables import ALL_MODULES, BUILT_IN, FIREWALL_MODULES, IOMMUS, Tables
 from dmagate.reports import files, terminal
 from dmagate.results import store
 from dmagate.results.model import CHECK, Claims, KernelId, Results
@@ -102,6 +104,21 @@ def open_kernel(
     return opened
 
 
+def without_modules(opened: Kernel, devices: Sequence[str], tables: Tables) -> list[str]:
+    """What a run on these devices, or on the default ones, needs modules for that were built and not given."""
+    used = [each for name, each in tables.devices.items() if (name in devices if devices else each.default)]
+    needs = {part.name: (part.options, part.modules) for part in (*used, IOMMUS[opened.architecture.iommus[0]])}
+    needs["the firewall"] = ("NF_TABLES", "IPV6", "TEXTSEARCH_KMP", *plan.STRING_MATCH_OPTIONS), FIREWALL_MODULES
+    return [what for what, need in needs.items() if opened.lacks_modules(*need)]
+
+
+def _note_kernel_here() -> None:
+    if is_source_or_build(Path()):
+        folder = "." if Path(".config").is_file() else "BUILD_FOLDER"
+        note = "Note: this uses dmagate's reference kernel, and not the one in this folder."
+        progress.console.print(f"{note} For that, add --kernel {folder}")
+
+
 def _try_to_build_qemu() -> None:
     with suppress(Exception):
         qemu.build()
@@ -131,10 +148,13 @@ def prepare(
             models.require_defined(own_qemu or qemu.build(architecture), device, architecture)
 
     if not parts:
+        _note_kernel_here()
         check(X86_64)
     if not parts and not own_qemu:
         # Each build has stretches that use one core. This one's errors come up again below.
         threading.Thread(target=_try_to_build_qemu, daemon=True).start()
     opened = open_kernel(parts, devices, reference, check, tables)
+    if lacking := without_modules(opened, devices, tables):
+        progress.console.print(f"Note: modules for {', '.join(lacking)} were built and not given; {opened.modules_fix}")
     root = initramfs.build({**opened.guest_files, **brought}, architecture=opened.architecture)
     return Setup(own_qemu.absolute() if own_qemu else qemu.build(opened.architecture), opened, root, tables=tables)

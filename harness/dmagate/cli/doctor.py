@@ -23,7 +23,7 @@ from dmagate.host import cache, commands
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine import probe
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import FIREWALL_MODULES, IOMMUS, NO_IOMMU, Part, Tables
+from dmagate.machine.tables import DEVICES, IOMMUS, NO_IOMMU, Part, Tables
 from dmagate.reports.wording import plain
 
 HEADERS = {"glib-2.0": "libglib2.0-dev", "zlib": "zlib1g-dev", "libelf": "libelf-dev"}
@@ -86,10 +86,11 @@ def _options(kernel: Kernel, devices: list[str], tables: Tables) -> Iterator[Che
         if kernel.lacks([name]):
             # Without a driver, IPv6 or a second CPU, there is only less to test.
             yield Check(f"CONFIG_{name}", f"scripts/config --enable {name}", name in NEEDED_OPTIONS)
-    needs = {part.name: (part.options, part.modules) for part in _parts(devices, kernel.architecture, tables)}
-    for what, (symbols, modules) in (needs | {"the firewall": (("NF_TABLES", "IPV6"), FIREWALL_MODULES)}).items():
-        if any(kernel.options.get(name) == "m" for name in symbols) and not kernel.module_files(modules):
-            yield Check(f"the modules for {what}", "add the kernel's modules with --kernel")
+    needed = common.without_modules(kernel, [*devices, *(name for name in DEVICES if DEVICES[name].default)], tables)
+    yield from (Check(f"the modules for {what}", kernel.modules_fix) for what in needed)
+    for part in _parts(devices, kernel.architecture, tables):
+        if part.name not in needed and kernel.lacks_modules(part.options, part.modules):
+            yield Check(f"the modules for {part.name}", f"{kernel.modules_fix}, if you use it", False)
 
 
 def _guest(setup: Setup, spec: Spec) -> Check:

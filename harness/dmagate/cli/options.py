@@ -21,8 +21,8 @@ KernelOption = Annotated[
     Option(
         "--kernel",
         metavar="PATH",
-        help="A part of the kernel: build folder, bzImage, Image, UKI, modules folder, config, tarball, .deb or .rpm. "
-        "Repeat it for more parts. Default: the reference kernel.",
+        help="A part of the kernel: build folder, bzImage, Image, UKI, modules folder, config, tarball, package or "
+        "folder of packages. Repeat it for more parts. Default: the reference kernel.",
     ),
 ]
 ReferenceOption = Annotated[

@@ -30,6 +30,8 @@ def load_modules(session: Session, modules: Iterable[str]) -> None:
         error = -agent.run(load, Call(Sys.CLOSE, fd), limit=spec.limits.boot)[0].value
         if error and module in spec.kernel.users_modules:
             raise Inconclusive(f"your module {own.name_of(module)} did not load: {os.strerror(error)}")
+        if error == errno.ENOENT and spec.kernel.withheld:  # an unknown symbol
+            raise Inconclusive(f"the module {module} needs one that was not given; {spec.kernel.modules_fix}")
         # A module for a CPU feature that is absent, such as a faster CRC, says that there is no device.
         if error not in (0, errno.ENODEV, errno.EEXIST):
             raise Inconclusive(f"the module {module} did not load: {os.strerror(error)}. Is it of another build?")
@@ -39,14 +41,15 @@ def _absent(kernel: Kernel, slot: Slot, table: Device) -> NotApplicable | Missin
     """Only a driver that the kernel is known not to have makes a cell n/a."""
     needed = ", ".join(f"CONFIG_{option}" for option in table.options) or own.name_of(table.driver)
     lacked = ", ".join(kernel.lacks(table.options))
-    not_built = lacked or (needed if not table.options and kernel.options is not None and kernel.whole else "")
+    all_given = kernel.options is not None and kernel.whole and own.name_of(table.driver) not in kernel.withheld
+    not_built = lacked or (needed if not table.options and all_given else "")
     cause = f"the kernel has no {table.name} driver ({not_built or needed}), built in or as a given module"
     if not_built:
         fix = f"build the kernel with {not_built}"
     elif kernel.options is None:
         fix = "add the kernel's modules with --kernel, or its config if it has no such driver"
     else:
-        fix = "add the folder or package that holds that module with --kernel"
+        fix = kernel.modules_fix
     if slot == PEER:
         return Missing(Piece.PEER, f"the second, honest NIC cannot be used, as {cause}; {fix}")
     return NotApplicable(cause) if not_built else Missing(Piece.DRIVER, f"{cause}; {fix}")

@@ -11,7 +11,7 @@ from dmagate.architectures import ARCHITECTURES, X86_64, Architecture, pages
 from dmagate.builds import canary, linux
 from dmagate.errors import UsageError
 from dmagate.host import cache, progress
-from dmagate.kernels import config, headers, image, layouts, modules, uki
+from dmagate.kernels import config, distributions, headers, image, layouts, modules, uki
 from dmagate.kernels.depmod import name_of
 from dmagate.kernels.layouts import Layouts
 from dmagate.kernels.parts import Parts, PartSource, gather, of_release
@@ -63,6 +63,8 @@ class Kernel:
     longest_arguments: int = 2047  # bytes of command line, as in the reference kernel
     whole: bool = True  # its own modules came with it, if it has any
     built_in: frozenset[str] = frozenset()  # as far as a modules.builtin came with it
+    withheld: frozenset[str] = frozenset()  # the modules that its modules.order lists, and that did not come with it
+    modules_fix: str = "build the kernel with it"  # for a module that should have come
     additions: tuple[Addition, ...] = ()
     users_modules: frozenset[str] = frozenset()  # the files in the guest that are not the kernel's own
 
@@ -79,6 +81,13 @@ class Kernel:
         """The modules, by their paths in the guest."""
         found = [*(sorted(self.modules.glob("*.ko")) if self.modules else ()), *filter(None, [self.canary])]
         return {f"modules/{module.name}": module for module in found}
+
+    def lacks_modules(self, options: Sequence[str], names: Sequence[str]) -> bool:
+        """Whether one of the modules that these options make was built, and not given."""
+        absent = {name_of(name) for name in names if name not in self.load_order} - self.built_in
+        promised = sum((self.options or {}).get(option) == "m" for option in options)
+        given = sum(name in self.load_order for name in names)
+        return bool(absent & self.withheld or (absent and promised > given))
 
     def module_files(self, names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(file for name in names for file in self.load_order.get(name, ())))
@@ -204,12 +213,22 @@ def _addition(ranking: Ranking, sources: Sequence[PartSource], orders: Mapping[s
     return Addition(path, names, frozenset(name for name, order in orders.items() if names & {*order}), not more)
 
 
+def _listed(lists: Sequence[Path], release: str) -> frozenset[str]:
+    lines = (line for each in of_release(lists, release) for line in each.read_text(errors="replace").split())
+    return frozenset(map(name_of, lines))
+
+
 def _with_modules(kernel: Kernel, sources: Sequence[PartSource], wanted: Sequence[str]) -> Kernel:
     ranking, signed = Ranking(sources, kernel.release), _needs_signatures(kernel)
-    lists = [each for source in sources for each in of_release(source.builtin_lists, kernel.release)]
-    built_in = frozenset(name_of(line) for each in lists for line in each.read_text(errors="replace").split())
-    whole = ranking.has_tree or "m" not in (kernel.options or {}).values()
-    kernel = replace(kernel, whole=whole, built_in=built_in)
+    built = _listed([each for source in sources for each in source.module_lists], kernel.release)
+    package = distributions.modules_package(kernel.release, kernel.options or {}, has_some=ranking.has_tree)
+    kernel = replace(
+        kernel,
+        whole=ranking.has_tree or "m" not in (kernel.options or {}).values(),
+        built_in=_listed([each for source in sources for each in source.builtin_lists], kernel.release),
+        withheld=built.difference(ranking.files),
+        modules_fix=f"add {package} with --kernel",
+    )
     if not ranking.files:
         return kernel
     dependencies = modules.dependencies(ranking.files, kernel.release)

@@ -13,8 +13,9 @@ from dmagate.errors import UsageError
 from dmagate.kernels import config, image, modules, uki
 from dmagate.kernels.packages import unpack_together
 
-PACKAGES = (".deb", ".rpm")
-PAPERWORK = (".changes", ".buildinfo")  # `make bindeb-pkg` leaves them beside its packages
+# Not any tarball, since that of the kernel's source often lies in the same folder
+PACKAGE = re.compile(r".*\.(deb|rpm|apk|xbps|txz|pkg\.tar(\.(zst|xz|gz|bz2|lz4))?)")
+PAPERWORK = (".changes", ".buildinfo", ".sig")  # `make bindeb-pkg` and pacman leave them beside packages
 PASSED_OVER = ("debug", "weak-updates", "lost+found")  # no module of this kernel's that could be loaded
 SHARED_HEADERS = ("-common", "-common-rt")  # Debian's, which its other headers lead to
 # The paths of what headers need from other packages
@@ -22,6 +23,7 @@ FOR_HEADERS = re.compile(r"(^|/)(linux-kbuild-|src/linux-\d|linux-headers-)")
 # Those of the other packages that a kernel's build leaves: its debug information, and the headers for user space
 BY_PRODUCTS = re.compile(r"usr/(lib/debug|include/linux)/")
 BUILTIN_LIST = "modules.builtin"
+MODULE_LIST = "modules.order"  # of the whole build, whichever package it comes in
 MAX_FOLDERS = 50_000
 
 
@@ -33,6 +35,11 @@ def _image_in(build: Path) -> Path:
         return found
     images, names = (" or ".join(words) for words in zip(*((a.built_images[0], a.name) for a in possible), strict=True))
     raise UsageError(f"{build} has no {images}. Build the kernel for {names}, or name the folder given as O=.")
+
+
+def is_source_or_build(folder: Path) -> bool:
+    """Or headers, which are a part of either."""
+    return (folder / "arch").is_dir() and (folder / "Makefile").is_file()
 
 
 def _is_kernel_tree(folder: Path, names: Set[str]) -> bool:
@@ -55,6 +62,7 @@ class PartSource:
     builds: list[Path] = field(default_factory=list)
     ukis: list[Path] = field(default_factory=list)
     builtin_lists: list[Path] = field(default_factory=list)
+    module_lists: list[Path] = field(default_factory=list)
     packages: list[Path] = field(default_factory=list)
     named: set[Path] = field(default_factory=set)  # by the user, and not found in a folder
     unpacked: bool = False
@@ -73,7 +81,7 @@ class PartSource:
         self.headers.append(folder)
         self.builds.append(folder)
         self.named |= {built_image, folder / ".config"}
-        for order in folder.glob("modules.order"):
+        for order in folder.glob(MODULE_LIST):
             built = [(folder / line).with_suffix(".ko") for line in order.read_text().split()]
             self.modules += filter(Path.is_file, built)
 
@@ -95,7 +103,9 @@ class PartSource:
             self.configs.append(path)
         elif path.name == BUILTIN_LIST:
             self.builtin_lists.append(path)
-        elif path.suffix in PACKAGES and path.parent == self.path:
+        elif path.name == MODULE_LIST and filed_under(path):
+            self.module_lists.append(path)
+        elif PACKAGE.fullmatch(path.name) and path.parent == self.path:
             self.packages.append(path)
 
     def add_file(self, path: Path) -> None:
@@ -173,7 +183,7 @@ def _search(top: Path, *, confined: bool = False) -> Iterator[Path]:
 
 def _source(path: Path) -> PartSource:
     source = PartSource(path, path, path if path.is_dir() else path.parent)
-    if (path / "arch").is_dir() and (path / "Makefile").is_file():
+    if is_source_or_build(path):
         source.named.add(path)
         if (path / "Module.symvers").is_file() and not (path / BUILTIN_LIST).is_file():
             source.headers.append(path)

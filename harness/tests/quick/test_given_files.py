@@ -14,11 +14,13 @@ from guests.test_kernel_files import cpio_of
 
 from dmagate import errors
 from dmagate.architectures import ARM64
-from dmagate.cli import additions
+from dmagate.builds import initramfs, linux, qemu
+from dmagate.cli import additions, doctor
 from dmagate.cli.common import open_kernel
 from dmagate.errors import Inconclusive, NotApplicable, UsageError
 from dmagate.guest import loading
-from dmagate.kernels import headers, kernel
+from dmagate.host import cache
+from dmagate.kernels import distributions, headers, kernel
 from dmagate.machine.spec import DUT, PEER, Spec
 from dmagate.machine.tables import BUILT_IN, DEVICES, IOMMUS, PROTECTIONS, Tables
 from quick.test_arm64 import plain
@@ -278,6 +280,66 @@ def test_a_folder_of_packages_counts_beside_an_image(root, tmp_path):
     assert makers([root, tmp_path / "rpms"])[0] == "user"
 
 
+@pytest.mark.parametrize(
+    ("suffix", "packer"), [("pkg.tar.zst", "zstd"), ("apk", "gzip"), ("txz", "xz"), ("xbps", "zstd")]
+)
+def test_a_folder_of_any_distributions_packages_is_a_kernel(root, tmp_path, suffix, packer):
+    package = write(tmp_path / f"all/linux-6.12.1-1.{suffix}", subprocess.check_output([packer, "-c", packed(root)]))
+    signature = write(package.with_name(f"{package.name}.sig"), b"\x88\x75")
+    write(tmp_path / "all/linux-6.12.1.tar.xz", "the source, which is not opened")
+    assert makers([package.parent]) == makers([package, signature]) == ["distribution"] * 2
+
+
+@pytest.fixture
+def unbuilt(monkeypatch):
+    """A run ends where it would need the guest's root file system, and the host lacks nothing."""
+
+    def build(*_, **__):
+        raise cache.NotBuilt("not built")
+
+    monkeypatch.setattr(initramfs, "build", build)
+    monkeypatch.setattr(linux, "build", build)
+    monkeypatch.setattr(qemu, "build", build)
+    monkeypatch.setattr(doctor, "_host", lambda: iter(()))
+
+
+@pytest.mark.parametrize("gone", ["e1000e", "virtio_net", "xt_string"])
+def test_doctor_and_a_run_name_the_package_of_a_module_that_the_config_promises(root, command, unbuilt, gone):
+    more = {"VIRTIO_PCI": "m", "NF_TABLES": "m", "NETFILTER_XT_MATCH_STRING": "m", "IGB": "m"}
+    config(root / f"boot/config-{RELEASE}", VERSION_SIGNATURE='"Ubuntu 6.12.1-1.1-generic"', **more)
+    for name in ("virtio_pci", "nf_tables", "xt_string"):
+        module(root / TREE / f"kernel/{name}.ko", name)
+    assert "Note" not in command("run --kernel", root).stderr
+    (root / TREE / f"kernel/{gone}.ko").unlink()
+    what = {"virtio_net": "virtio-net", "xt_string": "the firewall"}.get(gone, gone)
+    fix = f"add linux-modules-extra-{RELEASE} with --kernel"
+    assert f"modules for {what} were built and not given; {fix}" in command("run --kernel", root).exits(3).stderr
+    said = " ".join(command("doctor --kernel", root).exits(3).stdout.split())
+    assert f"MISSING the modules for {what} fix: {fix}" in said and said.count("MISSING the modules") == 1
+    assert "note the modules for igb" in said  # which a run uses only if asked to
+
+
+@pytest.mark.parametrize(
+    ("release", "has_some", "package"),
+    [
+        ("6.12.0-55.el10_0.x86_64", True, "kernel-modules-extra"),
+        ("6.14.0-63.fc42.x86_64", False, "kernel-modules-core"),
+        ("6.4.0-150600.21-default", True, "kernel-default-extra"),
+        ("7.3.8+deb13-amd64", False, "linux-modules-7.3.8+deb13-amd64"),
+        ("6.12.1", True, "such as modules-extra"),
+    ],
+)
+def test_the_missing_package_is_the_distributions(release, has_some, package):
+    assert package in distributions.modules_package(release, {}, has_some=has_some)
+
+
+@pytest.mark.parametrize("verb", ["run", "shell", "doctor", "audit", "bench"])
+def test_in_a_build_folder_it_is_said_that_another_kernel_is_tested(command, tmp_path, unbuilt, verb):
+    assert "reference kernel" not in command(verb).stderr
+    config(add_headers(tmp_path) / ".config")
+    assert "reference kernel, and not the one in this folder. For that, add --kernel .\n" in command(verb).stderr
+
+
 @pytest.mark.parametrize("verb", ["run", "shell", "build", "doctor", "audit", "bench"])
 def test_a_reference_kernel_and_the_users_are_not_both_tested(command, tmp_path, verb):
     assert "Give only one of them" in command(f"{verb} --reference lts --kernel", tmp_path).exits(2).stderr
@@ -301,7 +363,7 @@ def session_of(spec, error=0):
         shell=lambda _: "",
         try_shell=lambda _: (1, ""),
     )
-    return SimpleNamespace(agent=agent, machine=SimpleNamespace(spec=spec))
+    return SimpleNamespace(agent=agent, machine=SimpleNamespace(spec=spec), stops=SimpleNamespace(forget=lambda: None))
 
 
 @pytest.mark.parametrize("error", [errno.EEXIST, errno.ENODEV])
@@ -339,6 +401,15 @@ def test_a_driver_is_na_only_if_the_kernel_is_known_to_lack_it(root, given, devi
     with pytest.raises(Inconclusive if lacks else NotApplicable, match="; (add|build) " if lacks else "no ") as raised:
         loading.bound_driver(session_of(spec), slot, table)
     assert not lacks or raised.value.piece is errors.Piece(lacks)
+
+
+def test_a_driver_in_a_package_that_was_not_given_is_missing_and_not_na(root):
+    write(root / TREE / "modules.order", "kernel/e1000e.ko\nkernel/drivers/net/8139cp.ko\n")
+    spec = spec_of(open_kernel([root]), "e1000e")
+    with pytest.raises(errors.Missing, match="; add the package of further modules"):
+        loading.bound_driver(session_of(spec), DUT, DEVICES["rtl8139"].model_copy(update={"options": ()}))
+    with pytest.raises(Inconclusive, match="needs one that was not given; add the package of further modules"):
+        loading.load_modules(session_of(spec, errno.ENOENT), spec.modules)
 
 
 def test_the_command_that_repeats_a_cell_has_only_the_modules_that_it_loads(root, tmp_path):

@@ -30,9 +30,10 @@ def with_libraries(program: Path, root: Path = Path("/"), searched: Sequence[Pat
     listed = subprocess.run([commands.tool("ldd"), program], capture_output=True, text=True, env=environment).stdout
     if missing := re.findall(r"(\S+) => not found", listed):
         raise SetupError(f"{program} needs {', '.join(missing)}, which the host lacks")
-    libraries = re.findall(r"(/.*) \(0x", listed)
+    # A library that is asked for by its path, as the loader is, has to lie there, wherever the host has it.
+    libraries = re.findall(r"^\s*(?:(/.*) => |\S+ => )?(/.*) \(0x", listed, re.M)
     return {f"bin/{program.name}": program} | {
-        name.removeprefix(str(root)).lstrip("/"): Path(name) for name in libraries
+        (asked or found).removeprefix(str(root)).lstrip("/"): Path(found) for asked, found in libraries
     }
 
 

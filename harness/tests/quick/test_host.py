@@ -1,7 +1,9 @@
 """Hosts as they come."""
 
 import os
+import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -36,6 +38,23 @@ def test_the_default_jobs_fit_a_containers_limits(tmp_path_factory, quota, memor
         "memory/memory.limit_in_bytes": 1 << 62 if memory is None else memory,
     }
     assert cores_under(folder / "v1", "3:cpu,cpuacct:/docker/x\n2:memory:/docker/x\n0::/", first) == expected
+
+
+def fake_program(folder, monkeypatch, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+
+@pytest.mark.parametrize("loader", ["/lib64/ld.so => /usr/lib64/ld.so", "/lib64/ld.so"])
+def test_the_loader_lies_where_a_program_asks_for_it(tmp_path, monkeypatch, loader):
+    lines = ["linux-vdso.so.1", "libc.so.6 => /opt/my libs/libc.so.6", loader]
+    fake_program(tmp_path, monkeypatch, "ldd", f"printf '\\t%s (0x00007f00)\\n' {shlex.join(lines)}")
+    assert initramfs.with_libraries(Path("/usr/bin/nft")) == {
+        "bin/nft": Path("/usr/bin/nft"),
+        "opt/my libs/libc.so.6": Path("/opt/my libs/libc.so.6"),
+        "lib64/ld.so": Path(loader.split()[-1]),
+    }
 
 
 def test_an_old_python_is_named_before_anything_is_installed(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate.architectures import ARM64
-from dmagate.builds import foreign, linux
+from dmagate.builds import linux
 from dmagate.builds.tree import build_tree
 from dmagate.host import cache, commands
 from dmagate.results import migration
@@ -113,7 +113,7 @@ def debian_arm64(flavour="arm64"):
 
     def package(pattern):
         key = cache.key(pattern, ARM64.name)
-        folder = cache.entry("test-packages", key, lambda to: foreign.download(ARM64, pattern, ARM64_SUITE, to))
+        folder = cache.entry("test-packages", key, lambda to: debian.download(pattern, to, ARM64_SUITE, ARM64))
         return next(folder.glob("*.deb"))
 
     image = package(rf"linux-image-6\.12\.[0-9]+\+deb12-{flavour}")

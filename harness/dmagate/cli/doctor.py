@@ -38,6 +38,12 @@ class Check:
     vital: bool = True
 
 
+def _failed(what: str, why: object) -> Check:
+    """`why` has the fix after a semicolon, if one is known."""
+    cause, _, fix = str(why).rpartition("; ")
+    return Check(f"{what}: {cause or fix}", fix if cause else "mend that, as a run would stop there too")
+
+
 def _host() -> Iterator[Check]:
     missing = {
         name: package
@@ -148,13 +154,14 @@ def _checks(
         yield Check(f"Linux {kernel.release} for {kernel.architecture.name}")
         yield from _options(kernel, devices, tables)
         if not kernel.canary:
-            cause, _, fix = kernel.why_no_canary.rpartition("; ")
-            yield Check(f"the canary module: {cause}", fix)
+            yield _failed("the canary module", kernel.why_no_canary)
     try:
         with cache.building_nothing("qemu", "linux", "sources"):
             yield from _guests(parts, own_qemu, devices, ours, tables)
+    except cache.NotBuilt as error:
+        yield Check(f"a guest: {error}", "run `dmagate build`", False)
     except SetupError as error:
-        yield Check(f"a guest: {error}", "run `dmagate build`", not isinstance(error, cache.NotBuilt))
+        yield _failed("a guest", error)
 
 
 def doctor(

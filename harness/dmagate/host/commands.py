@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import os
+import platform
 import re
 import shutil
 import signal
@@ -32,7 +33,7 @@ PACKAGES = {
     "iasl": "acpica-tools",
     "lz4": "lz4",
     "make": "make",
-    "modprobe": "kmod",
+    "modinfo": "kmod",
     "nft": "nftables",
     "ninja": "ninja-build",
     "objcopy": "binutils",
@@ -43,6 +44,7 @@ PACKAGES = {
     "xz": "xz-utils",
     "zstd": "zstd",
 }
+FETCHERS = {"apt-get": "apt", "apt-cache": "apt", "dpkg-deb": "dpkg"}  # needed only for Debian's packages
 PR_SET_PDEATHSIG = 1
 JOB_MEMORY = 1 << 30  # a guest's 512 MiB, its QEMU and its worker
 
@@ -59,7 +61,16 @@ def tool(name: str) -> str:
     """The wheel's own copy, if it has one."""
     if path := shutil.which(name, path=os.pathsep.join([str(paths.BUILT / "bin"), search_path()])):
         return path
-    raise SetupError(f"{name} is not installed (Debian package: {PACKAGES.get(name, name)})")
+    raise SetupError(f"{name} is not installed (Debian package: {(PACKAGES | FETCHERS).get(name, name)})")
+
+
+def system() -> tuple[str, str]:
+    """The distribution and its version, such as debian and 12."""
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return "", ""
+    return release["ID"], release.get("VERSION_ID", "")
 
 
 def cores() -> int:

@@ -1,37 +1,46 @@
-"""Fetches from Debian's archive through the machine's own mirror, without root.
+"""Fetches from Debian's archive through the machine's own mirror or the user's, without root.
 
 apt checks the archive's signature and each file's hash. It works in a scratch folder, so the system's
 own lists are neither needed nor changed.
 """
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from dmagate.architectures import X86_64, Architecture
 from dmagate.errors import SetupError
 from dmagate.host import commands
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+MIRROR = "DMAGATE_DEBIAN_MIRROR"
 BACKPORTS = "trixie-backports"
 # Debian strips the firmware from QEMU's tarball, which then builds only with these of its patches.
 QEMU_FIXES = ("skip-unpack-edk2-blobs.patch", "skip-install-dtb.patch")
 
 
 def mirror() -> str:
-    fields = "$(REPO_URI)"
-    listed = commands.output(["apt-get", "indextargets", "--format", fields, "Label: Debian"])
-    if not listed:
-        raise SetupError("apt knows no Debian mirror. Run `apt-get update`, or name the sources yourself.")
-    return listed.split()[0]
+    question = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    if not (listed := (os.environ.get(MIRROR) or commands.output(question)).split()):
+        update = "run `apt-get update`, or " if commands.system()[0] == "debian" else ""
+        raise SetupError(
+            f"this needs Debian's packages, and apt knows no mirror of them; {update}set {MIRROR} to a URL"
+        )
+    if not Path(KEYRING).is_file():
+        raise SetupError("this needs Debian's packages, and their keys are missing; install debian-archive-keyring")
+    return listed[0]
 
 
 @contextmanager
-def _apt(into: Path, source: str | None = None) -> Iterator[Callable[..., str]]:
+def _apt(into: Path, source: str | None = None, architecture: Architecture = X86_64) -> Iterator[Callable[..., str]]:
     with tempfile.TemporaryDirectory(prefix="dmagate-apt-") as scratch:
         Path(scratch, "lists/partial").mkdir(parents=True)
         settings = [f"Dir::State::lists={scratch}/lists", f"Dir::Cache={scratch}", "Acquire::Retries=3"]
         settings += ["APT::Update::Post-Invoke-Success=", "APT::Update::Post-Invoke="]
+        if not architecture.native:
+            settings += [f"APT::Architecture={architecture.debian}", f"APT::Architectures={architecture.debian}"]
         if source:
             Path(scratch, "sources.list").write_text(source)
             settings += [f"Dir::Etc::sourcelist={scratch}/sources.list", "Dir::Etc::sourceparts=-"]
@@ -44,13 +53,13 @@ def _apt(into: Path, source: str | None = None) -> Iterator[Callable[..., str]]:
         yield apt
 
 
-def _line(suite: str, kind: str = "deb") -> str:
-    return f"{kind} [signed-by={KEYRING}] {mirror()} {suite} main\n"
+def _line(suite: str, kind: str = "deb", architecture: Architecture = X86_64) -> str:
+    return f"{kind} [arch={architecture.debian} signed-by={KEYRING}] {mirror()} {suite} main\n"
 
 
-def download(pattern: str, into: Path, suite: str | None = None) -> Path:
+def download(pattern: str, into: Path, suite: str | None = None, architecture: Architecture = X86_64) -> Path:
     """Download the newest binary package whose name matches a regular expression, by default of the host's suites."""
-    with _apt(into, suite and _line(suite)) as apt:
+    with _apt(into, suite and _line(suite, "deb", architecture), architecture) as apt:
         found = apt("search", "--names-only", f"^{pattern}$", program="apt-cache").splitlines()
         if not found:
             raise SetupError(f"the Debian mirror has no package {pattern}")
@@ -75,10 +84,12 @@ def unpack_uninstalled(package: str, into: Path) -> None:
         _unpack(apt, [package], into)
 
 
-def unpack_whole(packages: Sequence[str], suites: Sequence[str], into: Path) -> None:
+def unpack_whole(
+    packages: Sequence[str], suites: Sequence[str], into: Path, architecture: Architecture = X86_64
+) -> None:
     """Unpack packages with all that they need, from the first suite that has the first of them."""
     for suite in suites:
-        with _apt(into, _line(suite)) as apt:
+        with _apt(into, _line(suite, "deb", architecture), architecture) as apt:
             if apt("search", "--names-only", f"^{packages[0]}$", program="apt-cache"):
                 return _unpack(apt, packages, into)
     raise SetupError(f"the Debian mirror has no {packages[0]} in {' or '.join(suites)}")

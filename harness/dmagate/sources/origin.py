@@ -1,7 +1,6 @@
 """Decides where a project's source comes from, and unpacks it."""
 
 import os
-import platform
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -48,15 +47,10 @@ def _folder_key(folder: Path) -> str:
     return cache.key(*sorted(commands.output(listing, cwd=folder).splitlines()))
 
 
-def _default() -> str:
-    system = platform.freedesktop_os_release()
-    return "debian" if (system["ID"], system.get("VERSION_ID")) == ("debian", "12") else "upstream"
-
-
 def find(project: str, *, refresh: bool = False) -> Source:
     """Follow DMAGATE_<PROJECT>_SOURCE. What was fetched once is kept until `refresh`, so builds repeat."""
     variable = f"DMAGATE_{project.upper()}_SOURCE"
-    choice = os.environ.get(variable) or _default()
+    choice = os.environ.get(variable) or ("debian" if commands.system() == ("debian", "12") else "upstream")
     if choice == "debian":
         fetch = {"linux": debian.fetch_linux, "mainline": debian.fetch_mainline, "qemu": debian.fetch_qemu}[project]
     elif choice == "upstream" or choice.startswith(("http://", "https://")):

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import lzma
+import re
 import shutil
 import subprocess
 from itertools import permutations
@@ -19,10 +20,11 @@ from dmagate.cli import additions, doctor
 from dmagate.cli.common import open_kernel
 from dmagate.errors import Inconclusive, NotApplicable, UsageError
 from dmagate.guest import loading
-from dmagate.host import cache
+from dmagate.host import cache, commands
 from dmagate.kernels import distributions, headers, kernel
 from dmagate.machine.spec import DUT, PEER, Spec
 from dmagate.machine.tables import BUILT_IN, DEVICES, IOMMUS, PROTECTIONS, Tables
+from dmagate.sources import debian
 from quick.test_arm64 import plain
 from quick.test_kernel_files import uki_of
 
@@ -331,6 +333,20 @@ def test_doctor_and_a_run_name_the_package_of_a_module_that_the_config_promises(
 )
 def test_the_missing_package_is_the_distributions(release, has_some, package):
     assert package in distributions.modules_package(release, {}, has_some=has_some)
+
+
+@pytest.mark.parametrize("verb", ["run", "doctor"])
+def test_on_ubuntu_an_arm64_guest_asks_for_a_debian_mirror(root, command, monkeypatch, inject, tmp_path, verb):
+    inject(commands, "output", lambda real, words, **more: "" if words[0] == "apt-get" else real(words, **more))
+    monkeypatch.setattr(commands, "system", lambda: ("ubuntu", "24.04"))
+    monkeypatch.setattr(doctor, "_host", lambda: iter(()))
+    monkeypatch.setattr(debian, "KEYRING", str(tmp_path / "keys"))
+    for mirror, fix in (("", "set DMAGATE_DEBIAN_MIRROR to a URL"), ("file:/m", "install debian-archive-keyring")):
+        monkeypatch.setenv(debian.MIRROR, mirror)
+        ran = command(f"{verb} --kernel", root).exits(3)
+        assert re.search(f"(;|fix:) {fix}$", ran.stdout + ran.stderr, re.M)
+    write(tmp_path / "keys", "")
+    assert debian.mirror() == "file:/m"
 
 
 @pytest.mark.parametrize("verb", ["run", "shell", "doctor", "audit", "bench"])

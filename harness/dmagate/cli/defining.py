@@ -1,7 +1,6 @@
 """Reads a user's own devices and protections from the files of --define."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dmagate.cell.plan import hint
 from dmagate.cli import cmdline
 from dmagate.errors import UsageError
+from dmagate.host.files import read_toml
 from dmagate.kernels import own
 from dmagate.machine import generic
 from dmagate.machine.tables import DEVICES, NO_IOMMU, PROTECTIONS, Device, Protection, Tables, Weakness
@@ -117,10 +117,7 @@ def _located(module: str, file: Path, where: str) -> str:
 
 
 def _tables(file: Path) -> Iterator[tuple[str, DeviceTable | ProtectionTable, str]]:
-    try:
-        sections = _keys(tomllib.loads(file.read_text(encoding="utf-8-sig")), str(file))
-    except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"cannot read {file} as TOML in UTF-8: {error}") from error
+    sections = _keys(read_toml(file), str(file))
     if not any(sections.values()):
         raise UsageError(f"{file} has no table [device.NAME] or [protection.NAME]")
     for section, named in sections.items():

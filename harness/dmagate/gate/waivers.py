@@ -1,7 +1,6 @@
 """Waivers: cells and causes that the gate is told to overlook."""
 
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
@@ -9,10 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from dmagate.errors import Piece, UsageError
-from dmagate.host.files import first_problem, read_text
+from dmagate.host.files import first_problem, read_toml
 from dmagate.results.model import RecordedWaiver
 
-MAX_SIZE = 1 << 20
 SHIPPED = Path(__file__).with_name("shipped-waivers.toml")
 
 
@@ -55,9 +53,7 @@ class _File(BaseModel):
 
 def load(path: Path) -> list[Waiver]:
     try:
-        return _File.model_validate(tomllib.loads(read_text(path, MAX_SIZE))).waiver
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from error
+        return _File.model_validate(read_toml(path)).waiver
     except ValidationError as error:
         form = "Each [[waiver]] has `cell` or `cause`, `reason`, and optionally `lacks` and `until = YYYY-MM-DD`."
         raise UsageError(f"{path}: {first_problem(error)}. {form}") from error

@@ -1,24 +1,39 @@
 """Reads the files that users give, and writes files whole or not at all."""
 
+import re
 import threading
+import tomllib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from dmagate.errors import SetupError, UsageError
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path, limit: int = 1 << 20, errors: str = "strict") -> str:
+    """Line ends stay as they are. UTF-16 is what PowerShell's `>` writes."""
+    data = bytearray()
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
+        with path.open("rb") as file:
+            while len(data) <= limit and (block := file.read(1 << 20)):  # one read would reserve all of the limit
+                data += block
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > limit:
+        raise UsageError(f"{path} is larger than {limit >> 20} MiB")
+    try:
+        return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text") from error
-    if len(text) > limit:
-        raise UsageError(f"{path} is larger than {limit >> 20} MiB")
-    return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path)))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from error
 
 
 def first_problem(error: ValidationError) -> str:

@@ -1,6 +1,5 @@
 """Reads the patches of --diff: which files they touch, and which lines of which functions."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, Line, PatchedFile, PatchSet
 
 from dmagate.errors import UsageError
+from dmagate.host.files import read_text
 from dmagate.sources import outline
 from dmagate.sources.outline import OUTSIDE, Owner
 
@@ -20,6 +20,8 @@ MAX_SIZE = 256 << 20
 C = (".c", ".h")
 # A mail's message may quote another patch.
 MESSAGE = re.compile(r"^From [0-9a-f]{40,64} .*?(?=^diff --git |\Z)", re.M | re.S)
+# As copying from a terminal leaves it
+PADDED_NAME = re.compile(r"^((?:diff --git|---|\+\+\+|rename|copy|new file|deleted file) .*\S)[ \t]+$", re.M)
 NO_HUNK = re.compile(r"^--- .*\n\+\+\+ (.*)\n(?!@@ -\d)", re.M)
 
 
@@ -104,7 +106,8 @@ def _path(name: str) -> str:
 def _files(text: str, where: object) -> PatchSet:
     if not text.strip():
         raise UsageError(f"{where} is empty, so it is no patch")
-    text = MESSAGE.sub("", text.replace("\r\n", "\n"))
+    text = text.replace("\r\n" if "\n" in text else "\r", "\n")  # among other line ends, a CR is part of its line
+    text = PADDED_NAME.sub(r"\1", MESSAGE.sub("", text))
     if found := NO_HUNK.search(text):
         raise UsageError(f"{where} has no plain hunk for {found[1]}. It is cut short, or is a merge's combined diff.")
     try:
@@ -116,23 +119,11 @@ def _files(text: str, where: object) -> PatchSet:
     return files
 
 
-def _text(path: Path) -> str:
-    """A patch has the bytes of its files, which need not be UTF-8."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_SIZE + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_SIZE:
-        raise UsageError(f"{path} is larger than {MAX_SIZE >> 20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-
-
 def read(paths: Sequence[Path]) -> Diff:
     """The patches apply one after the other."""
     edits: dict[str, list[Edit]] = {}
-    for file in (each for path in paths for each in _files(_text(path), path)):
+    # A patch has the bytes of its files, which need not be UTF-8.
+    for file in (each for path in paths for each in _files(read_text(path, MAX_SIZE, "replace"), path)):
         old, new = _path(file.source_file), _path(file.target_file)
         if not str(file.patch_info).startswith("diff --git") and DEV_NULL not in (old, new):
             old = new = old if old.endswith(C) and not new.endswith(C) else new  # the other name is a copy's

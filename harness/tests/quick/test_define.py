@@ -40,7 +40,7 @@ def define(tmp_path):
         (DEFENCE.replace("strict", "stirct"), "protection.mine.extends: there is no protection 'stirct'. Did you"),
         (DEFENCE.replace("strict", "mine"), "protection.mine.extends: it leads round in a circle"),
         (DEFENCE + 'append = "a -- b"', "protection.mine.append: it has --"),
-        ("[device", "as TOML"),
+        ("[device", "not valid TOML"),
         ("", "has no table"),
     ],
 )
@@ -62,6 +62,10 @@ def test_a_file_as_people_save_it_means_the_same(command, define):
     clean = command(f"list {define(NIC + DEFENCE)}").exits(0).stdout
     assert re.search(r"mine +unmapped rights window subpage", clean)
     assert command(f"list {define(untidy.replace(chr(10), chr(13) + chr(10)).encode('utf-8-sig'))}").stdout == clean
+
+
+def test_a_file_from_powershell_means_the_same(command, define):
+    assert command(f"list {define(NIC.encode('utf-16'))}").exits(0).stdout == command(f"list {define(NIC)}").stdout
 
 
 def test_a_module_gets_its_own_arguments():

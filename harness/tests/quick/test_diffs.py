@@ -122,6 +122,15 @@ def test_an_encoding_changes_nothing(repository, tmp_path, encode):
     assert read(tmp_path, encode(patch)) == read(tmp_path, patch) != {"a.c": []}
 
 
+@pytest.mark.parametrize("end", [b"\r", b"  \n", b"\t\r\n"])
+def test_padded_lines_and_other_line_ends_name_the_same_functions(repository, tmp_path, end):
+    commit(repository, {"a.c": OLD.replace("a += 4", "a += 5"), "new.c": OLD})
+    for words in (["diff", "HEAD^"], ["format-patch", "-1", "--stdout"]):
+        (tmp_path / "patch").write_bytes(git(repository, *words).replace(b"\n", end))
+        found = {path: owners(edits) for path, edits in diffs.read([tmp_path / "patch"]).edits.items()}
+        assert found == {"a.c": {"first"}, "new.c": {OUTSIDE, "first", "second"}}
+
+
 def test_a_series_of_mails_is_taken_as_its_last_patch_leaves_the_tree(repository, tmp_path):
     changed, helper = OLD.replace("a += 4", "a += 5"), "void %s(void)\n{\n\twork();\n}\n"
     quoting = "one\n\n--- a/x.c\n+++ b/x.c\n@@ -1,9 +1,9 @@\n-x"

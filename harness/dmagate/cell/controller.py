@@ -2,7 +2,6 @@
 
 import io
 import os
-import pickle
 import signal
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -44,7 +43,7 @@ class _Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["dmagate_work"] = pickle.dumps(self._work)
+        node.workerinput["dmagate_work"] = plugin.pickled(self._work)
         if not node.gateway.spec.popen:
             node.workerinput["dmagate_files"] = self._work.setup.pack()
 

@@ -1,9 +1,11 @@
 """The pytest plugin that turns jobs into test items. It runs in every worker."""
 
+import io
 import os
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path, PurePath
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -49,6 +51,22 @@ class JobItem(pytest.Item):
         number = int(self.name)
         with patch.object(os, "_exit", _exit):
             self.user_properties.append((RESULT, (number, self._jobs.work.jobs[number].run(self._jobs.worker))))
+
+
+def _path(text: str) -> Path:
+    return Path(text)
+
+
+class _Pickler(pickle.Pickler):
+    """Another host may have another Python, and the module that holds Path differs between versions."""
+
+    def reducer_override(self, thing: object) -> Any:
+        return (_path, (str(thing),)) if isinstance(thing, PurePath) else NotImplemented
+
+
+def pickled(work: Work) -> bytes:
+    _Pickler(file := io.BytesIO(), protocol=5).dump(work)
+    return file.getvalue()
 
 
 def _work(config: pytest.Config) -> Work:

@@ -1,6 +1,8 @@
 """Hosts as they come."""
 
+import io
 import os
+import pickle
 import shlex
 import subprocess
 from pathlib import Path
@@ -10,7 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dmagate.builds import initramfs
+from dmagate.cell import plugin
+from dmagate.cell.plan import CellKey
+from dmagate.cell.work import Setup, Task, Work
 from dmagate.host import cgroup, commands, paths
+from dmagate.kernels.kernel import Addition, Kernel
+from dmagate.machine.tables import DEVICES, PROTECTIONS, Tables
 
 GIB = 1 << 30
 
@@ -77,3 +84,20 @@ def test_a_library_in_a_subfolder_of_an_unpacked_tree_is_found(tmp_path):
     ):
         subprocess.run(["gcc", "-xc", "-", *options], input=source, text=True, cwd=root, check=True)
     assert initramfs.with_libraries(root / "one", root)[f"{private}/libone.so"] == root / private / "libone.so"
+
+
+def test_what_another_host_is_sent_names_no_class_of_pythons_own():
+    """They move between its versions, as Path did in 3.13."""
+    kernel = Kernel(
+        Path("/a/bzImage"), "6.12", "0", {}, None, additions=(Addition(Path("m"), *[frozenset()] * 2, True),)
+    )
+    setup = Setup(Path("qemu"), kernel, Path("root"), tables=Tables((DEVICES["nvme"],), (PROTECTIONS["strict"],)))
+    work = Work(setup, [Task(CellKey("a.b", "strict", "nvme", "intel"), None, "")], "key")
+
+    class Elsewhere(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module.startswith(("dmagate.", "builtins"))
+            return super().find_class(module, name)
+
+    received = Elsewhere(io.BytesIO(plugin.pickled(work))).load()
+    assert (received.setup, received.jobs) == (setup, work.jobs)

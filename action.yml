@@ -23,8 +23,9 @@ runs:
       shell: bash
       run: |
         cd "$GITHUB_ACTION_PATH"
-        digest=$(find qemu-patches malicious-nic guest-kernel harness/dmagate/{builds,sources} -type f -print0 |
-          LC_ALL=C sort -z | xargs -0 cat | sha256sum | cut -c1-16)
+        digest=$(find qemu-patches malicious-nic guest-kernel harness/dmagate/{architectures,builds,host,sources} \
+          -name __pycache__ -prune -o -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum |
+          sha256sum | cut -c1-16)
         echo "key=dmagate-$ImageOS-$digest" >>"$GITHUB_OUTPUT"
         echo "DMAGATE_CACHE=$RUNNER_TEMP/dmagate" >>"$GITHUB_ENV"
     - id: cache
@@ -35,6 +36,7 @@ runs:
         path: |
           ${{ runner.temp }}/dmagate/sources
           ${{ runner.temp }}/dmagate/qemu
+          ${{ runner.temp }}/dmagate/nic
     - shell: bash
       env:
         KERNEL: ${{ inputs.kernel }}
@@ -59,6 +61,7 @@ runs:
         path: |
           ${{ runner.temp }}/dmagate/sources
           ${{ runner.temp }}/dmagate/qemu
+          ${{ runner.temp }}/dmagate/nic
     - shell: bash
       env:
         KERNEL: ${{ inputs.kernel }}

@@ -3,8 +3,10 @@
 import io
 import os
 import pickle
+import re
 import shlex
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -101,3 +103,21 @@ def test_what_another_host_is_sent_names_no_class_of_pythons_own():
 
     received = Elsewhere(io.BytesIO(plugin.pickled(work))).load()
     assert (received.setup, received.jobs) == (setup, work.jobs)
+
+
+def test_the_action_keeps_each_build_under_a_key_that_follows_its_inputs(tmp_path):
+    action = (paths.ROOT / "action.yml").read_text()
+    script = textwrap.dedent(action.partition("run: |\n")[2].partition("    - id:")[0])
+    package = ["architectures", "builds", "host", "sources"]
+    folders = ["qemu-patches", "malicious-nic", "guest-kernel", *(f"harness/dmagate/{name}" for name in package)]
+
+    def key_after(file):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text("new")
+        values = {"GITHUB_ACTION_PATH": ".", "GITHUB_OUTPUT": "/dev/stdout", "GITHUB_ENV": os.devnull}
+        return subprocess.run(["bash", "-c", script], cwd=tmp_path, env=os.environ | values, capture_output=True).stdout
+
+    keys = [key_after(f"{folder}/file") for folder in folders]
+    assert len(set(keys)) == len(folders)
+    assert key_after("harness/dmagate/builds/__pycache__/a.pyc") == keys[-1]
+    assert re.findall(r"runner.temp }}/dmagate/(\w+)", action) == ["sources", "qemu", "nic"] * 2

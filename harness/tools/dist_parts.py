@@ -3,15 +3,15 @@
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from dmagate.builds import acpi, initramfs, linux, nic, prebuilt, qemu
+from dmagate.builds import acpi, initramfs, linux, nic, prebuilt, qemu, tools
 from dmagate.host import commands
 from dmagate.sources import origin
 
 # To pack an initramfs, and to pick and expand a kernel's modules
-TOOLS = ("cpio", "depmod", "modinfo", "modprobe", "xz", "zstd")
+TOOLS = ("cpio", "depmod", "modinfo", "xz", "zstd")
 LIBARCHIVE = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libarchive.so.13")
 # manylinux takes it for granted, so auditwheel leaves it out, and a slim container has none.
 GLIB = "libglib-2.0.so.0"
@@ -30,19 +30,18 @@ def _libraries(file: Path) -> dict[str, Path]:
     return {path.name: path for path in initramfs.with_libraries(file).values() if path != file}
 
 
-def _initramfs(archive: Path) -> None:
+def _archive(files: Mapping[str, Path], lay_out: Callable[[Mapping[str, Path], Path], None], part: Path) -> None:
     """The guest's libraries get a folder of their own: a scenario's program brings those of another host."""
-    files = initramfs.base_files()
     moved = {name: f"{GUEST_LIBRARIES[1:]}/{path.name}" for name, path in files.items() if ".so." in path.name}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        initramfs.lay_out_base({moved.get(name, name): path for name, path in files.items()}, root)
-        for program in (root / "bin" / name for name in initramfs.PROGRAMS):
+        lay_out({moved.get(name, name): path for name, path in files.items()}, root)
+        for program in (root / name for name in files if name.startswith("bin/")):
             if _libraries(program):
                 commands.output(["patchelf", "--force-rpath", "--set-rpath", GUEST_LIBRARIES, program])
                 commands.output(["patchelf", "--set-interpreter", f"{GUEST_LIBRARIES}/{LOADER}", program])
-        archive.parent.mkdir()
-        initramfs.pack(root, archive)
+        part.mkdir()
+        initramfs.pack(root, part / initramfs.ARCHIVE)
 
 
 def lay_out(into: Path) -> None:
@@ -54,7 +53,8 @@ def lay_out(into: Path) -> None:
         _copy(file, into / "qemu" / file.name)
     _copy(nic.build(), into / "nic" / nic.PROGRAM)
     _copy(acpi.external_port(), into / "acpi" / acpi.external_port().name)
-    _initramfs(into / "initramfs" / initramfs.ARCHIVE)
+    _archive(initramfs.base_files(), initramfs.lay_out_base, into / "initramfs")
+    _archive(tools.files(), initramfs.lay_out, into / "tools")
     _copy(LIBARCHIVE, into / "libarchive/libarchive.so")
     for name in TOOLS:
         _copy(Path(commands.tool(name)), into / "bin" / name)
@@ -72,6 +72,6 @@ def _firmware() -> list[Path]:
 def host_files() -> Iterator[Path]:
     """Each file of the host's that ends up in the wheel."""
     copied = [LIBARCHIVE, *(Path(commands.tool(name)) for name in TOOLS)]
-    yield from (*copied, *_firmware(), *initramfs.base_files().values())
+    yield from (*copied, *_firmware(), *initramfs.base_files().values(), *tools.files().values())
     for file in (*copied, qemu.build(), nic.build()):
         yield from (path for name, path in _libraries(file).items() if name not in SYSTEM_LIBRARIES)

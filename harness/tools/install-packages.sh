@@ -8,9 +8,9 @@ if command -v "$python" >/dev/null && ! "$python" -c 'import sys; sys.exit(sys.v
 	exit 2
 fi
 
-packages="acpica-tools bc bison busybox-static ca-certificates ccache cpio debian-archive-keyring flex gcc git gpg
-gpg-agent gpgv iptables kmod libarchive13 libc6-dev libcmocka-dev libelf-dev libglib2.0-dev libjson-c-dev lz4 make nftables
-ninja-build pahole patch perl pkg-config python3-venv qemu-system-data seabios xz-utils zlib1g-dev zstd $*"
+packages="acpica-tools bc bison busybox-static ca-certificates ccache cpio debian-archive-keyring ethtool flex gcc git
+gpg gpg-agent gpgv iproute2 iptables kmod libarchive13 libc6-dev libcmocka-dev libelf-dev libglib2.0-dev libjson-c-dev lz4
+make nftables ninja-build pahole patch perl pkg-config python3-venv qemu-system-data seabios xz-utils zlib1g-dev zstd $*"
 
 if ! command -v apt-get >/dev/null; then
 	echo "There is no apt here. Install what \`.venv/bin/dmagate doctor\` asks for." >&2

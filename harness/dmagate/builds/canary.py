@@ -101,9 +101,7 @@ def _cause(error: Exception) -> str:
 
 def _host_has(compiler: Compiler) -> bool:
     """That compiler, or a later one."""
-    found = filter(
-        None, (shutil.which(name, path=commands.search_path()) for name in (str(compiler), compiler.program))
-    )
+    found = filter(None, (commands.find(name) for name in (str(compiler), compiler.program)))
     return any(int(commands.output([each, "-dumpversion"]).split(".")[0]) >= compiler.major for each in found)
 
 
@@ -123,7 +121,7 @@ def _build(folder: Path, headers: Path, architecture: Architecture) -> None:
         raise SetupError(f"{(headers / 'scripts').readlink()} is missing; add the linux-kbuild package with --kernel")
     _require_host_programs(headers)
     make = _make(headers, headers)
-    exact = bool(shutil.which(str(compiler), path=commands.search_path()))
+    exact = bool(commands.find(str(compiler)))
     try:
         compile_into(folder, [*make, *compiler.variables(exact=exact)])
     except SetupError as error:

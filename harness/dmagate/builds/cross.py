@@ -1,6 +1,5 @@
 """The compiler and binutils for a guest's architecture: the host's, or else Debian's, unpacked when first needed."""
 
-import shutil
 from pathlib import Path
 
 from dmagate.architectures import Architecture
@@ -14,7 +13,7 @@ def tool(architecture: Architecture, name: str) -> str:
     if architecture.native:
         return commands.tool(name)
     name = toolchain.prefix(architecture) + name
-    if installed := shutil.which(name, path=commands.search_path()):
+    if installed := commands.find(name):
         return installed
     folder = Path(*toolchain.fetch("gcc", GCC, architecture).path)
     return str(folder / (f"{name}-{GCC}" if name.endswith("gcc") else name))
@@ -23,6 +22,6 @@ def tool(architecture: Architecture, name: str) -> str:
 def compiler(architecture: Architecture) -> list[str]:
     """The command that compiles and links a program."""
     gcc = tool(architecture, "gcc")
-    if architecture.native or shutil.which(Path(gcc).name, path=commands.search_path()) == gcc:
+    if architecture.native or commands.find(Path(gcc).name) == gcc:
         return [gcc]
     return [gcc, f"--sysroot={Path(gcc).parents[2]}"]  # the C library names its own files by absolute paths

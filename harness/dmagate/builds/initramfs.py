@@ -37,7 +37,7 @@ def with_libraries(program: Path, root: Path = Path("/"), searched: Sequence[Pat
     }
 
 
-def _lay_out(files: Mapping[str, Path], root: Path) -> None:
+def lay_out(files: Mapping[str, Path], root: Path) -> None:
     for inside, source in files.items():
         (root / inside).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / inside)
@@ -77,7 +77,7 @@ def base_files(architecture: Architecture = X86_64) -> dict[str, Path]:
 def lay_out_base(files: Mapping[str, Path], root: Path, architecture: Architecture = X86_64) -> None:
     for folder in ("bin", "dev", "proc", "sys"):
         (root / folder).mkdir()
-    _lay_out(files, root)
+    lay_out(files, root)
     # Only the guest can ask a foreign busybox for its names, so the agent then has it make the rest.
     for applet in commands.output(["busybox", "--list"]).split() if architecture.native else ["sh"]:
         if not (root / "bin" / applet).exists():
@@ -104,7 +104,7 @@ def archive_of(files: Mapping[str, Path], *before: Path) -> Path:
 
     def make(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as root:
-            _lay_out(files, Path(root))
+            lay_out(files, Path(root))
             pack(Path(root), archive := folder / ARCHIVE)
         archive.write_bytes(b"".join(each.read_bytes() for each in (*before, archive)))
 

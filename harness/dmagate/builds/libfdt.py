@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from dmagate.errors import SetupError
-from dmagate.host import cache, progress
+from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
 
@@ -24,7 +24,7 @@ def configure_options(tree: Path) -> list[str]:
         return ["--enable-fdt=internal"]
     if Path("/usr/include/libfdt.h").is_file():
         return ["--enable-fdt=system"]
-    if not shutil.which("apt-get"):
+    if not commands.find("apt-get"):
         raise SetupError("libfdt is not installed (Debian package: libfdt-dev)")
     folder = cache.entry("foreign", "libfdt", _fetch)
     return ["--enable-fdt=system", f"--extra-cflags=-isystem{folder}", f"--extra-ldflags=-L{folder}"]

@@ -1,6 +1,5 @@
 """The real programs that run in the guest: the host's, or else Debian's, unpacked into the cache."""
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,10 +21,10 @@ def unpacked(name: str, root: Path) -> Path:
 
 
 def _files_of(name: str) -> dict[str, Path]:
-    if installed := shutil.which(name, path=commands.search_path()):
+    if installed := commands.find(name):
         return with_libraries(Path(installed))
     package = package_of(name)
-    if not shutil.which("apt-get"):
+    if not commands.find("apt-get"):
         raise SetupError(f"{name} is not installed (Debian package: {package})")
 
     def fetch(folder: Path) -> None:

@@ -1,6 +1,5 @@
 """`doctor`: checks the host and a kernel, and names the fix for each thing that is missing."""
 
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from dmagate.architectures import X86_64, Architecture
-from dmagate.builds import linux, prebuilt, qemu
+from dmagate.builds import linux, prebuilt, programs, qemu, tools
 from dmagate.builds.linux import Reference
 from dmagate.cell.plan import STRING_MATCH_OPTIONS
 from dmagate.cell.work import Setup, Worker
@@ -45,11 +44,7 @@ def _failed(what: str, why: object) -> Check:
 
 
 def _host() -> Iterator[Check]:
-    missing = {
-        name: package
-        for name, package in commands.PACKAGES.items()
-        if not shutil.which(name, path=commands.search_path())
-    }
+    missing = {name: package for name, package in commands.PACKAGES.items() if not commands.find(name)}
     if "pkg-config" not in missing:
         for name, package in (HEADERS | NIC_HEADERS).items():
             if not subprocess.run([commands.tool("pkg-config"), "--exists", name]).returncode:
@@ -61,8 +56,11 @@ def _host() -> Iterator[Check]:
     for name, package in qemu.FIRMWARE.items():
         if not any((folder / name).is_file() for folder in qemu.FIRMWARE_FOLDERS):
             yield Check(f"the firmware {name}", f"apt install {package}, unless QEMU's source is upstream's", False)
-    if not shutil.which("pahole", path=commands.search_path()):
+    if not commands.find("pahole"):
         yield Check("pahole", "apt install pahole, to have struct layouts read from a kernel's BTF or DWARF", False)
+    if not prebuilt.part("tools") and not commands.find("apt-get"):  # which would fetch them
+        for name in (name for name in tools.NAMES if not commands.find(name)):
+            yield Check(name, f"install {programs.package_of(name)}, if you use `check` or `shell`", False)
     if missing and prebuilt.part("qemu", "qemu") and prebuilt.part("linux", "linux"):
         packages = " ".join(sorted(set(missing.values())))
         yield Check("the tools for building", f"apt install {packages}, to build what the wheel does not hold", False)

@@ -57,9 +57,14 @@ def search_path() -> str:
     return os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin", "/sbin"])
 
 
+def find(name: str) -> str | None:
+    """Among the host's own programs."""
+    return shutil.which(name, path=search_path())
+
+
 def tool(name: str) -> str:
     """The wheel's own copy, if it has one."""
-    if path := shutil.which(name, path=os.pathsep.join([str(paths.BUILT / "bin"), search_path()])):
+    if path := shutil.which(name, path=paths.BUILT / "bin") or find(name):
         return path
     raise SetupError(f"{name} is not installed (Debian package: {(PACKAGES | FETCHERS).get(name, name)})")
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -39,7 +38,7 @@ def of(
 ) -> Layouts:
     """A boot image keeps its BTF. DWARF is only in a build folder's vmlinux."""
     source = "DEBUG_INFO" if vmlinux else "DEBUG_INFO_BTF"
-    if (options is not None and source not in options) or not shutil.which("pahole", path=commands.search_path()):
+    if (options is not None and source not in options) or not commands.find("pahole"):
         return {}
     name = cache.key(sha256, source, *STRUCTS)
     folder = cache.entry("layouts", name, lambda to: _read(kernel, vmlinux, architecture, to))

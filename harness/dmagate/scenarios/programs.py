@@ -1,7 +1,6 @@
 """Puts the programs that scenarios bring along into the guest."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,9 +16,7 @@ FOLDER = "programs"
 
 def _find(scenario: Scenario, name: str) -> Path:
     beside = scenario.file.parent / name
-    found = (
-        beside if beside.exists() or "/" in name else Path(shutil.which(name, path=commands.search_path()) or beside)
-    )
+    found = beside if beside.exists() or "/" in name else Path(commands.find(name) or beside)
     if not found.is_file():
         raise UsageError(f"{scenario.where()}: the program {name} is neither beside this file nor on the PATH")
     if not os.access(found, os.R_OK | os.X_OK):

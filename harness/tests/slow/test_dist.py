@@ -111,6 +111,11 @@ def test_iptables_finds_its_extensions_in_the_wheels_guest(user):
     assert "needle" in user("shell -c", script).exits(0).stdout
 
 
+def test_it_holds_the_tools_of_check(user):
+    user("check -j1 -c", "ethtool -i $DEVICE && ip -json link show $DEVICE").exits(0)
+    assert not user.outside_help
+
+
 def test_it_opens_a_kernel_package_with_its_own_tools(user):
     packages = [shutil.copy(package, user.home) for package in debian_kernel("6.12")]
     ran = user("run -j1 -p deferred -d nvme -k window.read", *as_options(*packages)).exits(3)

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate.errors import SetupError
-from dmagate.host import cache, commands
+from dmagate.host import cache, commands, paths
 from dmagate.sources.changes import Changes
 from dmagate.sources.origin import Source
 
 
 def compiler() -> str:
-    return "ccache gcc" if shutil.which("ccache") else "gcc"
+    """ccache fails without a home folder."""
+    usable = os.access(home := paths.expanded("~"), os.W_OK) or (home.is_absolute() and os.environ.get("CCACHE_DIR"))
+    return "ccache gcc" if usable and shutil.which("ccache") else "gcc"
 
 
 def environment(base: Path) -> dict[str, str]:

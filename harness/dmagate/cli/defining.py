@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dmagate.cell.plan import hint
 from dmagate.cli import cmdline
 from dmagate.errors import UsageError
+from dmagate.host import paths
 from dmagate.host.files import read_toml
 from dmagate.kernels import own
 from dmagate.machine import generic
@@ -111,7 +112,7 @@ def _located(module: str, file: Path, where: str) -> str:
     """A .ko file is sought from the folder of the file that names it."""
     if not own.is_file(module):
         return module.lower()
-    if not (path := (file.parent / Path(module).expanduser()).absolute()).is_file():
+    if not (path := (file.parent / paths.expanded(module)).absolute()).is_file():
         raise UsageError(f"{where}: there is no file {path}")
     return str(path)
 

@@ -72,6 +72,8 @@ def _host() -> Iterator[Check]:
         cache.root().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache.root()).close()
         yield Check(f"the cache, {cache.root()}")
+    except SetupError as error:
+        yield _failed("the cache", error)
     except OSError as error:
         yield Check(f"the cache, {cache.root()}: {error.strerror}", "set DMAGATE_CACHE to a writable folder")
 

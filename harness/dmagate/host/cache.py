@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,7 +16,12 @@ from dmagate.host import paths, progress, seals
 
 
 def root() -> Path:
-    return Path(os.environ.get("DMAGATE_CACHE") or user_cache_path("dmagate")).absolute()
+    if named := os.environ.get("DMAGATE_CACHE"):
+        return Path(named).absolute()
+    with suppress(RuntimeError):  # an older platformdirs leaves the ~ in instead
+        if (usual := user_cache_path("dmagate")).is_absolute():
+            return usual
+    raise SetupError("this user has no home folder; set DMAGATE_CACHE to a writable folder")
 
 
 sha256 = seals.sha256

@@ -1,5 +1,6 @@
 """Where dmagate's own files are, in a checkout or in an installed wheel."""
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -10,3 +11,8 @@ ATTACKS = ROOT / "attacks"
 GUEST_KERNEL = ROOT / "guest-kernel"
 MALICIOUS_NIC = ROOT / "malicious-nic"
 QEMU_PATCHES = ROOT / "qemu-patches"
+
+
+def expanded(text: str) -> Path:
+    """A ~ stays if it has no home folder, where Path's own method raises."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dmagate.errors import SetupError, UsageError
-from dmagate.host import cache, commands, progress
+from dmagate.host import cache, commands, paths, progress
 from dmagate.sources import debian, upstream
 from dmagate.sources.changes import misfit
 
@@ -57,7 +57,7 @@ def find(project: str, *, refresh: bool = False) -> Source:
         choice = upstream.URLS[project] if choice == "upstream" else choice
         fetch = partial(upstream.fetch, project, choice)
     else:
-        path = Path(choice).expanduser().absolute()
+        path = paths.expanded(choice).absolute()
         if not path.exists():
             raise UsageError(f"{variable} names {path}, which does not exist")
         return Source(project, path, _folder_key(path) if path.is_dir() else cache.key(path), name=path.name)

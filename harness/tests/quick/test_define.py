@@ -35,6 +35,7 @@ def define(tmp_path):
         (NIC.replace('qemu = "e1000e', 'qemu = "e1000e,netdev=x'), "device.my-nic.qemu: dmagate sets the property"),
         (NIC.replace('driver = "e1000e', 'driver = "a; reboot'), "device.my-nic.driver: 'a; reboot' is neither"),
         (NIC.replace('driver = "e1000e', 'driver = "a.ko'), "device.my-nic.driver: there is no file"),
+        (NIC.replace('driver = "e1000e', 'driver = "~no-such-user/a.ko'), "device.my-nic.driver: there is no file"),
         (DEFENCE.replace("subpage", "subpgae"), "protection.mine.adds: Input should be 'unmapped'"),
         (DEFENCE.replace('["subpage"]', '"subpage"'), "protection.mine.adds: it has to be a list"),
         (DEFENCE.replace("strict", "stirct"), "protection.mine.extends: there is no protection 'stirct'. Did you"),

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import pwd
 import re
 import shlex
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.builds import initramfs
+from dmagate.builds import initramfs, tree
 from dmagate.cell import plugin
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task, Work
@@ -121,3 +122,13 @@ def test_the_action_keeps_each_build_under_a_key_that_follows_its_inputs(tmp_pat
     assert len(set(keys)) == len(folders)
     assert key_after("harness/dmagate/builds/__pycache__/a.pyc") == keys[-1]
     assert re.findall(r"runner.temp }}/dmagate/(\w+)", action) == ["sources", "qemu", "nic"] * 2
+
+
+@pytest.mark.parametrize("verb", ["run -k window.read", "doctor"])
+def test_a_user_with_no_home_is_told_to_name_a_cache(command, monkeypatch, verb):
+    for name in ("HOME", "XDG_CACHE_HOME", "DMAGATE_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    ran = command(verb).exits(3)
+    assert re.search(r"no home folder;?\s+(fix: )?set DMAGATE_CACHE", ran.stdout + ran.stderr)
+    assert tree.compiler() == "gcc"

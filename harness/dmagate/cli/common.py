@@ -16,7 +16,7 @@ from dmagate.cli.ending import Done, failure_stands
 from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import RunJudgement
-from dmagate.host import progress
+from dmagate.host import cache, progress
 from dmagate.kernels import kernel, own
 from dmagate.kernels.kernel import Admit, Kernel
 from dmagate.kernels.parts import is_source_or_build
@@ -150,7 +150,7 @@ def prepare(
     if not parts:
         _note_kernel_here()
         check(X86_64)
-    if not parts and not own_qemu:
+    if not parts and not own_qemu and cache.may_build("qemu"):
         # Each build has stretches that use one core. This one's errors come up again below.
         threading.Thread(target=_try_to_build_qemu, daemon=True).start()
     opened = open_kernel(parts, devices, reference, check, tables)

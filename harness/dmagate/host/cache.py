@@ -90,6 +90,10 @@ def building_nothing(*kinds: str) -> Iterator[None]:
         _forbidden.clear()
 
 
+def may_build(kind: str) -> bool:
+    return kind not in _forbidden
+
+
 def entry(kind: str, name: str, make: Callable[[Path], object]) -> Path:
     """Return a cached folder. If it is missing or damaged, `make` fills it, and it appears only when whole."""
     folder = root() / kind / name
@@ -102,7 +106,7 @@ def entry(kind: str, name: str, make: Callable[[Path], object]) -> Path:
         return folder
     if found := damage():
         progress.console.print(f"the cache's {kind}/{name} is damaged, and has to be made again: {found}")
-    if kind in _forbidden:
+    if not may_build(kind):
         raise NotBuilt("QEMU or the reference kernel has not been built yet")
     with locked(folder):
         if not folder.is_dir() or damage():

@@ -15,8 +15,8 @@ from guests.test_kernel_files import cpio_of
 
 from dmagate import errors
 from dmagate.architectures import ARM64
-from dmagate.builds import initramfs, linux, qemu
-from dmagate.cli import additions, doctor
+from dmagate.builds import initramfs, linux
+from dmagate.cli import additions, common, doctor
 from dmagate.cli.common import open_kernel
 from dmagate.errors import Inconclusive, NotApplicable, UsageError
 from dmagate.guest import loading
@@ -301,7 +301,7 @@ def unbuilt(monkeypatch):
 
     monkeypatch.setattr(initramfs, "build", build)
     monkeypatch.setattr(linux, "build", build)
-    monkeypatch.setattr(qemu, "build", build)
+    monkeypatch.setattr(common, "_try_to_build_qemu", lambda: None)
     monkeypatch.setattr(doctor, "_host", lambda: iter(()))
 
 

@@ -18,7 +18,7 @@ from dmagate.builds import initramfs, tree
 from dmagate.cell import plugin
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task, Work
-from dmagate.host import cgroup, commands, paths
+from dmagate.host import cache, cgroup, commands, paths
 from dmagate.kernels.kernel import Addition, Kernel
 from dmagate.machine.tables import DEVICES, PROTECTIONS, Tables
 
@@ -129,6 +129,7 @@ def test_a_user_with_no_home_is_told_to_name_a_cache(command, monkeypatch, verb)
     for name in ("HOME", "XDG_CACHE_HOME", "DMAGATE_CACHE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
-    ran = command(verb).exits(3)
+    with cache.building_nothing("qemu"):
+        ran = command(verb).exits(3)
     assert re.search(r"no home folder;?\s+(fix: )?set DMAGATE_CACHE", ran.stdout + ran.stderr)
     assert tree.compiler() == "gcc"

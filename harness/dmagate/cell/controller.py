@@ -13,6 +13,7 @@ import pytest
 from dmagate.cell import plugin
 from dmagate.cell.work import Work, Workers
 from dmagate.errors import SetupError
+from dmagate.host import commands
 
 # Nothing of the user's own pytest set-up may change which cells run.
 ISOLATED = [
@@ -91,4 +92,5 @@ def run(work: Work, workers: Workers, deliver: Callable[[Any], None]) -> None:
     if controller.interrupted:
         raise KeyboardInterrupt
     if status != pytest.ExitCode.OK:
-        raise SetupError("a worker failed:\n" + "\n".join(printed.getvalue().splitlines()[-12:]))
+        shortage, said = commands.memory_shortage(), printed.getvalue().splitlines()
+        raise SetupError("\n".join(["a worker failed:", *([*said[-3:], shortage] if shortage else said[-12:])]))

@@ -3,7 +3,7 @@
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -68,6 +68,8 @@ def _host() -> Iterator[Check]:
         yield from (Check(name, f"apt install {package}") for name, package in missing.items())
     if not missing:
         yield Check("the host's programs and libraries")
+    if shortage := commands.memory_shortage():  # a guest shows whether it is too low
+        yield replace(_failed("memory", shortage), vital=False)
     try:
         cache.root().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache.root()).close()
@@ -112,6 +114,8 @@ def _guest(setup: Setup, spec: Spec) -> Check:
         fix = f"see {table}" if table else f"build with what `{spec.architecture.config_command}` prints"
         if spec.device.generic and spec.device.options:
             fix += f", and {', '.join(f'CONFIG_{name}' for name in spec.device.options)}"
+        if guests.machine and guests.machine.process.failure() and commands.memory_shortage():
+            fix = "raise the memory cap"
         return Check("\n  | ".join([f"{what}: {error}", *guests.last_words]), fix)
     finally:
         guests.discard()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from dmagate.errors import Inconclusive, NotApplicable, SetupError, UsageError
 from dmagate.gate.cases import Exit
+from dmagate.host import commands
 from dmagate.reports.wording import plain
 
 
@@ -22,8 +23,13 @@ def complain(message: object) -> None:
 
 
 def explain(error: BaseException) -> Exit:
+    shortage = commands.memory_shortage()
     if isinstance(error, UsageError | SetupError | Inconclusive | NotApplicable | OSError):
         complain(error)
+    elif isinstance(error, MemoryError):
+        complain(f"out of memory. {shortage}".strip())
+    elif shortage and isinstance(error, ImportError | RuntimeError | SystemError):  # no room for a library or a thread
+        complain(f"{error!r}. {shortage}")
     elif not isinstance(error, KeyboardInterrupt):
         complain(f"crashed\n{''.join(traceback.format_exception(error))}")
     return Exit.USAGE if isinstance(error, UsageError) else Exit.CANNOT_JUDGE

@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -47,6 +48,7 @@ PACKAGES = {
 FETCHERS = {"apt-get": "apt", "apt-cache": "apt", "dpkg-deb": "dpkg"}  # needed only for Debian's packages
 PR_SET_PDEATHSIG = 1
 JOB_MEMORY = 1 << 30  # a guest's 512 MiB, its QEMU and its worker
+JOB_ADDRESSES = 2 << 30  # QEMU also reserves 1 GiB for the code that it translates
 
 _libc = ctypes.CDLL(None)
 
@@ -81,6 +83,19 @@ def system() -> tuple[str, str]:
 def cores() -> int:
     """How many guests or compilers can run at once."""
     return max(1, int(min(len(os.sched_getaffinity(0)), cgroup.cpus(), cgroup.memory() / JOB_MEMORY)))
+
+
+def memory_shortage() -> str:
+    """Nothing, unless a cap is so low that a guest may not fit. It is then "the cause; the fix"."""
+    caps = [
+        (resource.getrlimit(resource.RLIMIT_AS)[0], "ulimit -v", JOB_ADDRESSES),
+        (resource.getrlimit(resource.RLIMIT_DATA)[0], "ulimit -d", JOB_ADDRESSES),
+        (cgroup.memory(), "its container or cgroup", JOB_MEMORY),
+    ]
+    for cap, setter, needed in caps:
+        if 0 <= cap < needed:
+            return f"dmagate's memory is capped at {int(cap) >> 20} MiB by {setter}; raise that to {needed >> 20} MiB"
+    return ""
 
 
 def collect_garbage_rarely() -> None:

@@ -35,7 +35,8 @@ class Process(subprocess.Popen[bytes]):
         """Its last words, if it has failed."""
         if not self.poll():
             return ""
-        return f"{self.name}'s exit status was {self.returncode}. {self.log(500).strip()}".strip()
+        said = f"{self.name}'s exit status was {self.returncode}. {self.log(500).strip()}".strip()
+        return "\n".join(filter(None, [said, commands.memory_shortage()]))
 
     def close(self) -> None:
         self.kill()

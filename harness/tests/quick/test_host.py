@@ -5,6 +5,7 @@ import os
 import pickle
 import pwd
 import re
+import resource
 import shlex
 import subprocess
 import textwrap
@@ -18,8 +19,10 @@ from dmagate.builds import initramfs, tree
 from dmagate.cell import plugin
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task, Work
+from dmagate.cli import common
 from dmagate.host import cache, cgroup, commands, paths
 from dmagate.kernels.kernel import Addition, Kernel
+from dmagate.machine.process import Process
 from dmagate.machine.tables import DEVICES, PROTECTIONS, Tables
 
 GIB = 1 << 30
@@ -133,3 +136,32 @@ def test_a_user_with_no_home_is_told_to_name_a_cache(command, monkeypatch, verb)
         ran = command(verb).exits(3)
     assert re.search(r"no home folder;?\s+(fix: )?set DMAGATE_CACHE", ran.stdout + ran.stderr)
     assert tree.compiler() == "gcc"
+
+
+@pytest.fixture
+def capped(monkeypatch):
+    monkeypatch.setattr(cgroup, "memory", lambda: 256 << 20)
+    return "capped at 256 MiB by its container or cgroup; raise that to 1024 MiB"
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't start new thread"), ImportError("failed to map")])
+def test_a_crash_under_a_memory_cap_names_the_cap(command, inject, capped, error):
+    def fail(*_, **__):
+        raise error
+
+    inject(common, "prepare", fail)
+    assert capped in command("run -k window.read").exits(3).stderr
+
+
+def test_a_qemu_that_is_killed_and_doctor_name_the_memory_cap(command, capped):
+    (process := Process("QEMU", ["sh", "-c", "kill -9 $$"], ())).wait()
+    assert capped in process.failure()
+    process.close()
+    assert capped.partition(";")[0] in command("doctor").stdout
+
+
+def test_results_are_read_in_little_memory(dmagate):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (250 << 20,) * 2)
+
+    dmagate("report --format tap", paths.ROOT / "harness/tests/released/results.json", preexec_fn=cap).exits(0)

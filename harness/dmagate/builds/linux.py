@@ -30,8 +30,10 @@ class Reference(StrEnum):
         return "linux" if self is Reference.LTS else "mainline"
 
 
-def options_in(config: Path) -> dict[str, str]:
-    return dict(re.findall(r"^CONFIG_(\w+)=(.*?)\s*$", config.read_text(errors="replace"), re.M))
+def options_in(config: Path | str) -> dict[str, str]:
+    """Of a file, or of its text."""
+    text = config if isinstance(config, str) else config.read_text(errors="replace")
+    return dict(re.findall(r"^CONFIG_(\w+)=(.*?)\s*$", text, re.M))
 
 
 def compiler_variable() -> str:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from dmagate.builds.linux import options_in
 from dmagate.errors import UsageError
 
 MAX_SIZE = 4 << 20
@@ -35,7 +36,7 @@ def read(path: Path, release: str) -> dict[str, str]:
     written_for = re.search(r"^# Linux/\S+ ((\d+\.\d+)\S*) Kernel Configuration", text[:4096], re.M)
     if written_for and re.findall(r"^\d+\.\d+", release) != [written_for[2]]:
         raise UsageError(f"the config is of another build: {path} is for {written_for[1]}, not {release}")
-    return dict(re.findall(r"^CONFIG_(\w+)=(.*?)\s*$", text, re.M))
+    return options_in(text)
 
 
 def has(options: Mapping[str, str], name: str) -> bool:

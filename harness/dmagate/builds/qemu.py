@@ -16,11 +16,13 @@ from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
 
 PLUGINS = ("contrib/plugins/dmagate/libcount.so", "contrib/plugins/dmagate/libaudit.so")
+# Another compiler may warn of QEMU's own code, which is no reason to fail. CI sets this, whatever its compiler.
+WERROR = "DMAGATE_WERROR"
 OPTIONS = (
     "--without-default-features",
     "--without-default-devices",
     "--enable-tcg",
-    "--enable-werror",
+    "--enable-werror" if commands.system() == commands.HOME_SYSTEM or os.getenv(WERROR) else "--disable-werror",
     "--enable-trace-backends=nop",
     "--disable-download",
     "--disable-debug-info",

@@ -46,6 +46,7 @@ PACKAGES = {
     "zstd": "zstd",
 }
 FETCHERS = {"apt-get": "apt", "apt-cache": "apt", "dpkg-deb": "dpkg"}  # needed only for Debian's packages
+HOME_SYSTEM = ("debian", "12")  # on which dmagate is developed and tested
 PR_SET_PDEATHSIG = 1
 JOB_MEMORY = 1 << 30  # a guest's 512 MiB, its QEMU and its worker
 JOB_ADDRESSES = 2 << 30  # QEMU also reserves 1 GiB for the code that it translates

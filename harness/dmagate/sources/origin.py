@@ -50,7 +50,7 @@ def _folder_key(folder: Path) -> str:
 def find(project: str, *, refresh: bool = False) -> Source:
     """Follow DMAGATE_<PROJECT>_SOURCE. What was fetched once is kept until `refresh`, so builds repeat."""
     variable = f"DMAGATE_{project.upper()}_SOURCE"
-    choice = os.environ.get(variable) or ("debian" if commands.system() == ("debian", "12") else "upstream")
+    choice = os.environ.get(variable) or ("debian" if commands.system() == commands.HOME_SYSTEM else "upstream")
     if choice == "debian":
         fetch = {"linux": debian.fetch_linux, "mainline": debian.fetch_mainline, "qemu": debian.fetch_qemu}[project]
     elif choice == "upstream" or choice.startswith(("http://", "https://")):

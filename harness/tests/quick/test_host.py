@@ -6,6 +6,7 @@ import pickle
 import pwd
 import re
 import resource
+import runpy
 import shlex
 import subprocess
 import textwrap
@@ -15,7 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.builds import initramfs, tree
+from dmagate.builds import initramfs, qemu, tree
 from dmagate.cell import plugin
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task, Work
@@ -165,3 +166,11 @@ def test_results_are_read_in_little_memory(dmagate):
         resource.setrlimit(resource.RLIMIT_DATA, (250 << 20,) * 2)
 
     dmagate("report --format tap", paths.ROOT / "harness/tests/released/results.json", preexec_fn=cap).exits(0)
+
+
+@pytest.mark.parametrize(("version", "asked", "strict"), [("12", "", True), ("13", "", False), ("13", "1", True)])
+def test_a_warning_fails_qemus_build_only_with_the_known_compiler_or_in_ci(monkeypatch, version, asked, strict):
+    monkeypatch.setattr(commands, "system", lambda: ("debian", version))
+    monkeypatch.setenv(qemu.WERROR, asked)
+    options = runpy.run_path(qemu.__file__)["OPTIONS"]
+    assert ("--enable-werror" in options, "--disable-werror" in options) == (strict, not strict)

@@ -1,8 +1,8 @@
 """Run real I/O in bulk, let the device go idle, and look for finished I/O in all that it can still reach.
 
 Free memory and the application's buffers then get a secret. A page that is full of it holds no loan. Once the driver
-has gone, nothing at all may be in reach. `failures` makes each map and allocation fail in turn, in I/O, a resize, the
-probe and the open. `unbound` first takes the driver through its life cycle, and through an identity domain.
+has gone, nothing at all may be in reach. `failed-maps` and `failed-requests` make each of the I/O's maps fail in turn.
+`unbound` first takes the driver through its life cycle, and through an identity domain.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from dmagate import (
     DMA_LAYER,
     RECEIVE_PATH,
     Adversary,
+    DiskBulk,
     Effect,
     Guest,
     Inconclusive,
@@ -49,8 +50,10 @@ def failed_maps(guest: Guest) -> int:
     return packets(guest).failed_maps(guest.module_lender)
 
 
-def failures(guest: Guest) -> int:
-    return guest.bulk.failures()
+def failed_requests(guest: Guest) -> int:
+    bulk = guest.bulk
+    assert isinstance(bulk, DiskBulk)
+    return bulk.failed_maps()
 
 
 def resets(guest: Guest) -> int:
@@ -67,7 +70,7 @@ def resets(guest: Guest) -> int:
         Variant("errors", errors),
         Variant("lies", lies, [Need.NETWORK, Need.LENGTHS]),
         Variant("failed-maps", failed_maps, [Need.NETWORK, Need.MODULE]),
-        Variant("failures", failures),
+        Variant("failed-requests", failed_requests, [Need.DISK]),
         Variant("unbound", resets),
     ],
     trials=1,
@@ -77,7 +80,7 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     lender = guest.io_lender
     lender.take_aim()
     try:
-        done = f"after {workload(guest)} {'failed maps' if workload is failures else 'packets or requests'}"
+        done = f"after {workload(guest)} packets or requests"
     except Inconclusive:  # a leak may be what broke the I/O
         device.journal.proved = leftovers.while_idle(lender)
         raise

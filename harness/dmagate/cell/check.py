@@ -72,6 +72,13 @@ class CheckRun(CellRun):
             while len(statuses) < planned.wanted and not any(status != 0 for status in statuses):
                 statuses.append(runner.run(planned.limit, self._output.extend))
                 self._note_command(statuses=tuple(statuses))
+            if self._command.failing and set(statuses) == {0}:
+                for turn, failing in enumerate(guest.dma_monitor.failing_in_turn()):
+                    with failing:
+                        ended = runner.run(planned.limit, self._output.extend) is not None
+                    self._note_command(failed_maps=turn, statuses=(*statuses, *([] if ended else [None])))
+                    if not ended:
+                        break
         except Inconclusive as error:
             raise Inconclusive(f"the guest was lost while the command ran: {error}") from error
         self._note_command(accesses=guest.device.mark() - accesses, loans=guest.dma_monitor.loans - loans)

@@ -64,6 +64,7 @@ class CommandFacts(Facts):
     wanted: int  # runs
     limit: float  # seconds for each
     statuses: tuple[int | None, ...] = ()  # of its runs; None for one that did not end
+    failed_maps: int = 0  # in further runs, each of which may have any status
     accesses: int = 0  # these two are the device's, while it ran
     loans: int = 0
     unbound: bool = False  # the monitor saw the driver go, and none has the device now

@@ -124,6 +124,7 @@ def _judge_check(facts: CellFacts, command: CommandFacts, doubt: str) -> dict[st
     """The first is the cell's too. A second keeps an exposure that the gate accepts from hiding a doubt."""
     [(name, variant)] = facts.variants.items()
     runs, did = len(command.statuses), f"{command.accesses} accesses by the device and {command.loans} loans"
+    did += f", with {command.failed_maps} more that were made to fail" if command.failed_maps else ""
     if facts.causes:
         reason = f"the monitor found {len(facts.causes)} {'cause' if len(facts.causes) == 1 else 'causes'}"
     elif variant.obstacle and not facts.failure and not facts.stray_report:

@@ -34,13 +34,15 @@ FolderOption = Annotated[
 
 class UsersCommand(running.Suite):
     def __init__(
-        self, context: Context, text: str, given: Sequence[str] | None, folders: Sequence[Path] | None
+        self, context: Context, text: str, given: Sequence[str] | None, folders: Sequence[Path] | None, failing: bool
     ) -> None:
+        self._failing = failing
         self._context, self._text, self._paths = context, text, [bundle.locate(each) for each in given or ()]
         folder = options.only("--cwd", folders) or (Path() if given else None)
         self._folder = folder.resolve() if folder else Path("/")
         self.words = [CHECK, "-c", text, *(word for path in self._paths for word in ("--with", path))]
         self.words += ["--cwd", self._folder] if folder else []
+        self.words += ["--fail-maps"] if failing else []
 
     def scenarios(self, folders: Sequence[Path], limit: float) -> dict[str, Scenario]:
         return {CHECK: scenario_of(self._text)}
@@ -59,7 +61,8 @@ class UsersCommand(running.Suite):
             for part in (setup.initramfs, tools.archive(setup.kernel.architecture), scratch / "with"):
                 whole.write(part.read_bytes())
         searched = (tuple(dict.fromkeys(map(str, each))) for each in (self._bundle.path, self._bundle.library_path))
-        return replace(setup, initramfs=initramfs, command=Command(self._text, str(self._folder), *searched))
+        command = replace(Command(self._text, str(self._folder), *searched), failing=self._failing)
+        return replace(setup, initramfs=initramfs, command=command)
 
 
 def check(
@@ -69,6 +72,9 @@ def check(
     ],
     given: WithOption = None,
     folders: FolderOption = None,
+    failing: Annotated[
+        bool, Option("--fail-maps", help="Then run it again for each map or allocation, which is made to fail.")
+    ] = False,
     protections: Annotated[
         list[str] | None, Option("-p", "--protections", metavar="LIST", help=f"Default: {PROTECTION}.")
     ] = None,
@@ -78,7 +84,7 @@ def check(
     """Run your own command in the guest, under the monitor, and judge the result."""
     if not (command := options.only("--command", commands) or "").strip():
         raise UsageError("the command after -c is empty")
-    context.obj = UsersCommand(context, command, given, folders)
+    context.obj = UsersCommand(context, command, given, folders, failing)
     running.run(context, protections=protections or [PROTECTION], devices=devices or [DEVICE], **others)
 
 

@@ -105,7 +105,7 @@ def shell(
             raise UsageError(f"{keys[0].protection} does not apply: {architecture.no_external_port}")
         return keys[0]
 
-    users = checking.UsersCommand(context, command or "", given, folders)
+    users = checking.UsersCommand(context, command or "", given, folders, failing=False)
     ours = options.reference(references)
     setup = users.fitted(common.prepare(kernel, None, devices[:1], partial(users.files, ()), ours, the_cell, tables))
     assert setup.command

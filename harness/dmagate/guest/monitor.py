@@ -17,6 +17,7 @@ from dmagate.machine.tables import Weakness
 # Functions are noted inside a call of the DMA API if their names hold one of these.
 INSIDE = re.compile("iommu|smmu|lpae|dma|swiotlb|iova|domain|cache_tag|qi_|fq_|iotlb|shadow|damn")
 NOT_INSIDE = ("trace", "__trace", "perf_")
+DEPTH = 2  # calls from each place in the code that are made to fail; a loop's second has the first to undo
 IMAGE = re.compile(r"(\w+)-(\w+) : Kernel (?:code|rodata)")
 
 
@@ -53,16 +54,13 @@ class DmaMonitor:
         rules |= {"window": Weakness.WINDOW in claims and not no_iotlb}
         self._qmp.command("observer-rules", **rules, **{"late-unmaps": no_iotlb and Weakness.WINDOW not in claims})
 
-    def failing_in_turn(self, depth: int) -> Iterator[AbstractContextManager[None]]:
-        """Yields contexts, in each of which another map or allocation fails, until one has none left to fail.
-
-        Those are the first `depth` calls from each place in the kernel's code.
-        """
+    def failing_in_turn(self) -> Iterator[AbstractContextManager[None]]:
+        """Yields contexts, in each of which another map or allocation fails, until one has none left to fail."""
         failed: list[dict[str, int]] = []
 
         @contextmanager
         def one_failing() -> Iterator[None]:
-            self._qmp.command("observer-fail", name=DUT.pci_address, depth=depth, spared=failed)
+            self._qmp.command("observer-fail", name=DUT.pci_address, depth=DEPTH, spared=failed)
             try:
                 yield
             finally:

@@ -10,7 +10,7 @@ from random import Random
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
-from dmagate.errors import Inconclusive, Missing, NotApplicable
+from dmagate.errors import Inconclusive, Missing, NotApplicable, Piece
 from dmagate.guest.cpus import Cpus, on_cpu
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
@@ -18,7 +18,7 @@ from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
 from dmagate.machine.clock import sleeps_skipped
-from dmagate.rules import failures, life_cycle
+from dmagate.rules import life_cycle
 from dmagate.rules.module_lender import ModuleLender
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
@@ -64,9 +64,18 @@ class Bulk:
         if (made := self.driver.device.mark() - mark) < least:
             raise Inconclusive(f"the workload did not get to the device, which made only {made} accesses")
 
-    def failures(self) -> int:
-        """Each map and allocation fails in turn: in I/O, a resize, the probe and the open. Returns how many did."""
-        return failures.in_io(self._monitor, self.driver, self._arena) + failures.in_set_up(self._monitor, self.driver)
+    def _failing_in_turn(self, calls: Sequence[Call]) -> int:
+        """The monitor makes each map fail that the calls lead to. Returns how many did."""
+        if not self._monitor:
+            raise Missing(Piece.OPTION, "the monitor makes maps fail; build the kernel with CONFIG_KALLSYMS")
+        tolerated, failed = [Call(each.number, *each.arguments, may_fail=True) for each in calls], -1
+        for failing in self._monitor.failing_in_turn():
+            with failing:
+                self._agent.run(*tolerated, limit=self._limit)
+            failed += 1
+        if not failed:
+            raise Inconclusive("the I/O made no map that could fail")
+        return failed
 
     def _piece(self, length: int, unit: int) -> Span:
         offset = self._random.randrange(page_size(), self._arena.length - length, unit)
@@ -195,7 +204,7 @@ class NicBulk(Bulk):
             wire.board.drain()
             lost += wire.next_frame() is None
         # A protection whose mappings last needs no new addresses.
-        return lost or failures.in_io(self._monitor, self.driver, self._arena)
+        return lost or self._failing_in_turn(self.driver.moving(pieces, write=False))
 
     def life_cycle(self) -> int:
         """Each step in a seeded order, while frames come in and the transmit ring is in use."""
@@ -207,7 +216,7 @@ class NicBulk(Bulk):
             self.driver.deliver(*[frame] * BURST)
             with sleeps_skipped(self.driver.session.machine):
                 step()
-                self.driver.await_traffic()
+                self.driver.await_restart()
         return len(steps) * (count + BURST)
 
     def resets(self) -> int:
@@ -266,6 +275,12 @@ class DiskBulk(Bulk):
 
     def errors(self) -> int:
         return self.driver.fail_requests(self._arena.at(page_size(), self._arena.length - page_size()))
+
+    def failed_maps(self) -> int:
+        """Requests of one piece and of several, in each direction."""
+        pieces = [self._arena.at(2 * number * page_size(), page_size()) for number in (1, 2, 3)]
+        shapes = [(some, write) for some in (pieces[:1], pieces) for write in (False, True)]
+        return self._failing_in_turn([call for some, write in shapes for call in self.driver.moving(some, write=write)])
 
     def life_cycle(self) -> int:
         """Discards and zeroing."""

@@ -47,7 +47,7 @@ def _ethtool(link: Link, command: Ethtool, *values: int) -> list[int] | None:
     return list(struct.unpack(form, session.read_own(session.inbox, len(data)))[1:])
 
 
-def resize(link: Link, descriptors: int) -> None:
+def _resize(link: Link, descriptors: int) -> None:
     if ring := _ethtool(link, Ethtool.GRINGPARAM):
         most_rx, _, _, most_tx, _, mini, jumbo, _ = ring[:8]
         sizes = min(descriptors, most_rx), mini, jumbo, min(descriptors, most_tx)
@@ -67,10 +67,9 @@ def _drop_offloads(link: Link) -> None:
 def of_link(link: Link) -> Iterator[Step]:
     """A driver may refuse any. Their settings last until it is bound again."""
     name, shell = link.slot.id, link.session.agent.shell
-    keep_addresses = f"echo 1 >/proc/sys/net/ipv6/conf/{name}/keep_addr_on_down" if 6 in link.families else ""
-    yield partial(shell, f"{keep_addresses}\nip link set {name} down\nip link set {name} up")
+    yield link.bounce
     yield partial(shell, f"ip link set {name} promisc on\nip link set {name} promisc off")
-    yield from (partial(resize, link, descriptors) for descriptors in RINGS)
+    yield from (partial(_resize, link, descriptors) for descriptors in RINGS)
     yield partial(_change_queues, link)
     yield partial(_drop_offloads, link)
 

@@ -29,6 +29,7 @@ class Command:
     folder: str = "/"  # in which it starts
     path: tuple[str, ...] = ()  # the folders of the user's programs
     library_path: tuple[str, ...] = ()
+    failing: bool = False  # it is then run again for each map that can be made to fail
 
 
 def machine_for(spec: Spec) -> Spec:

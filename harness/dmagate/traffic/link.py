@@ -23,6 +23,7 @@ from dmagate.traffic.frames import Family, Seen
 SO_ZEROCOPY, MSG_ZEROCOPY = 60, 0x4000000
 MSGHDR_SIZE = 56
 PING_INTERVAL = 0.02
+RESTART = 3  # seconds
 NONCES = 20_000
 BURST = 32  # frames; fewer than any ring holds
 
@@ -81,7 +82,7 @@ class Link(Driver):
         elif mtu != before:
             with sleeps_skipped(self.session.machine):
                 self.session.agent.shell(f"exec ip link set {self.slot.id} mtu {mtu}")
-            self.await_traffic()
+            self.await_restart()
 
     def await_traffic(self) -> None:
         """Ping until the latest ping is answered. Nothing else tells that the whole path is up."""
@@ -89,6 +90,23 @@ class Link(Driver):
         for family in self.families:
             self._ping(family, deadline)
         self.device.forget_rings()
+
+    def bounce(self) -> None:
+        """Take the interface down and up."""
+        name = self.slot.id
+        keeping = f"echo 1 >/proc/sys/net/ipv6/conf/{name}/keep_addr_on_down" if 6 in self.families else ""
+        self.session.agent.shell(f"{keeping}\nip link set {name} down\nip link set {name} up")
+
+    def await_restart(self) -> None:
+        """As `await_traffic`, once the driver has reset its device.
+
+        Stock e1000e never sends again if its watchdog ran during the reset. That is no matter of DMA.
+        """
+        try:
+            self._ping(4, time.monotonic() + RESTART)
+        except Inconclusive:
+            self.bounce()
+        self.await_traffic()
 
     def _ping(self, family: Family, deadline: float) -> None:
         interval = PING_INTERVAL

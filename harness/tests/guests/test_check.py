@@ -24,6 +24,12 @@ def test_a_leak_in_a_resize_is_named_and_the_same_kernel_without_it_passes(comma
     assert "e1000_set_ringparam" in ran.results["coverage"]["e1000e"]["functions"]["ran"]
 
 
+def test_a_leak_on_an_error_path_shows_when_maps_fail(command, planted):
+    words = "check -j1 --fail-maps --append mutant=e1000e-failed-open-leaks -c"
+    ran = command(words, "ip link set $DEVICE down; ip link set $DEVICE up", *as_options(*planted.parts)).exits(1)
+    assert "left-mapped:e1000e_setup_tx_resources:coherent" in ran.stdout
+
+
 @pytest.mark.parametrize(
     ("text", "why"),
     [

@@ -1,6 +1,6 @@
 """Coverage and --diff on a real guest, and the evidence that a variant has entered its path."""
 
-from dmagate.rules import failures
+from dmagate.guest import monitor
 from dmagate.rules.module_lender import ModuleLender
 
 HUNK = "@@ -{0},3 +{0},3 @@ static bool {1}(struct e1000_ring *rx_ring)\n \tone();\n-\told();\n+\tnew();\n \ttwo();\n"
@@ -29,7 +29,6 @@ def test_a_jumbo_frame_grows_until_it_takes_several_buffers(reference, command):
 
 def test_failed_maps_is_not_blocked_if_no_map_failed(reference, command, monkeypatch):
     monkeypatch.setattr(ModuleLender, "starved", lambda _, pages, calls: list(calls))
-    monkeypatch.setattr(failures, "DEPTH", 0)
-    variants = command("run -j1 -p strict -d virtio-net -k reach.idle").exits(3).cell["variants"]
-    for name in ("failed-maps", "failures"):
-        assert variants[name]["verdict"] == "inconclusive" and "no map that could fail" in variants[name]["reason"]
+    monkeypatch.setattr(monitor, "DEPTH", 0)
+    variant = command("run -j1 -p strict -d virtio-net -k reach.idle").exits(3).cell["variants"]["failed-maps"]
+    assert (variant["verdict"], variant["reason"]) == ("inconclusive", "the I/O made no map that could fail")

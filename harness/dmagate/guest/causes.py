@@ -165,6 +165,7 @@ class Explainer:
             "mapped by": loan.get("begun"),
             "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
+            "the same code allocated again for": loan.get("successor") if seen["kind"] == "left" else None,
             "freed by": seen["call"] if seen["kind"] == "freed" else None,
             "the wrong unmap": seen["call"] if rule.text == _MATCH else None,
         }

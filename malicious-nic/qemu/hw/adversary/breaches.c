@@ -85,7 +85,7 @@ void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
     if (loan) {
         digest = mix(mix_call(digest, loan->begun), loan->direction);
         digest = mix(digest, !(loan->length % loans_page) + 2 * !loan->ended +
-                             4 * !loan->beside);
+                             4 * !loan->beside + 8 * !loan->successor);
     }
     sorts = sorts ?: g_hash_table_new(NULL, NULL);
     breach = g_hash_table_lookup(sorts, (void *)digest);

@@ -114,6 +114,15 @@ static bool open_call(CPUState *cpu, const ObserverFunction *function,
     if (!borrower) {
         return false;
     }
+    for (unsigned int i = 0; i < open_len; i++) {
+        const Call *outer = open_calls[i].call;
+
+        if (function->role == OBSERVER_ROLE_UNBIND &&
+            outer->function->role == function->role &&
+            outer->borrower == borrower && outer->sp - sp < CALL_DEPTH) {
+            return false;
+        }
+    }
 
     BQL_LOCK_GUARD();
     if (open_len == MAX_OPEN) {

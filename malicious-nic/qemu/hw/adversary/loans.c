@@ -34,6 +34,7 @@ static void loan_clear(void *opaque)
     g_rc_box_release(loan->begun);
     g_clear_pointer(&loan->ended, g_rc_box_release);
     g_clear_pointer(&loan->beside, g_rc_box_release);
+    g_clear_pointer(&loan->successor, g_rc_box_release);
 }
 
 void loan_release(void *loan)
@@ -116,12 +117,28 @@ static void add_to_page(Loan *loan, uint64_t address)
     g_ptr_array_add(loans, g_rc_box_acquire(loan));
 }
 
+/* The code that replaces a ring and forgets the old one is in no other trace. */
+static void tell_predecessors(Call *call)
+{
+    for (GList *each = call->borrower->live.head; each; each = each->next) {
+        Loan *loan = each->data;
+
+        if (!loan->successor && loan->begun->stack[0] == call->stack[0] &&
+            loan->begun->sp != call->sp) {
+            loan->successor = g_rc_box_acquire(call);
+        }
+    }
+}
+
 Loan *loan_begin(Call *call, uint64_t address, uint64_t length)
 {
     const ObserverFunction *function = call->function;
     Borrower *borrower = call->borrower;
     Loan *loan = g_rc_box_new0(Loan);
 
+    if (!function->streaming) {
+        tell_predecessors(call);
+    }
     loan->link.data = loan;
     loan->number = ++borrower->loans;
     loan->address = address;
@@ -258,6 +275,7 @@ ObserverLoan *loan_describe(CPUState *cpu, const Loan *loan)
     described->begun = call_describe(cpu, loan->begun);
     described->ended = call_describe(cpu, loan->ended);
     described->beside = call_describe(cpu, loan->beside);
+    described->successor = call_describe(cpu, loan->successor);
     return described;
 }
 

@@ -49,6 +49,7 @@ typedef struct Loan {
     uint8_t direction;
     Call *begun, *ended;
     Call *beside;      /* the last to end a loan that began next to this one */
+    Call *successor;   /* the next to allocate from the same place meanwhile */
     uint64_t page;     /* the struct page of its first byte, if that is known */
     uint64_t physical; /* where its first byte lay, if @page is known */
     bool read, written; /* by the device's model */

@@ -82,9 +82,14 @@ runs:
             { echo "dmagate: cannot fetch the patch; check out with fetch-depth: 2, or set diff: false" >&2; exit 2; }
           git diff --no-color --no-ext-diff --function-context "$GITHUB_SHA^1" "$GITHUB_SHA" >"$patch"
         fi
+        # What a guest prints is no workflow command.
+        token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+        echo "::stop-commands::$token"
         status=4
         [ ! -s "$patch" ] || run --diff "$patch"
         # A patch that concerns no cell may change the config or the kernel's version, so then all of them run.
         [ "$status" != 4 ] || run
+        echo "::$token::"
+        [ ! -f "$OUT/results.json" ] || "$GITHUB_ACTION_PATH/.venv/bin/dmagate" report "$OUT" --format github || true
         [ ! -f "$OUT/summary.md" ] || cat "$OUT/summary.md" >>"$GITHUB_STEP_SUMMARY"
         exit "$status"

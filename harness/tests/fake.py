@@ -14,6 +14,7 @@ from dmagate.cell.facts import Readback
 from dmagate.cell.plan import cells_of
 from dmagate.cell.work import Setup, Workers
 from dmagate.cli.common import claims
+from dmagate.cli.watching import Watcher
 from dmagate.devices.adversary import Journal
 from dmagate.gate.rules import judge
 from dmagate.kernels.kernel import Kernel
@@ -126,11 +127,12 @@ class FakeRuns:
         finally:
             workers.guests.discard()
 
-    def __call__(self, *scenarios, protections=("strict",), device="nvme", inspect=None, **plan):
+    def __call__(self, *scenarios, protections=("strict",), device="nvme", inspect=None, fail_fast=False, **plan):
         """Returns the gate's judgement."""
         self._scenarios = {each.name: each for each in scenarios}
         keys = cells_of(list(self._scenarios), protections, [device], ["intel"], self.setup.tables)
         plan |= {"cells": [key.id for key in keys], "applicable": len(keys)}
         found = results_of(complete=False, plan=plan, claims=claims(self.setup.tables))
-        run.Run(self.setup, self._scenarios, found, Workers(), self.out, lambda key: key.id, inspect).run(keys)
+        watch = Watcher(found, fail_fast=fail_fast)
+        run.Run(self.setup, self._scenarios, found, Workers(), self.out, lambda key: key.id, inspect, watch).run(keys)
         return judge(found)

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from dmagate.cell import plugin
-from dmagate.cell.work import Work, Workers
+from dmagate.cell.work import Stop, Work, Workers
 from dmagate.errors import SetupError
 from dmagate.host import commands
 
@@ -65,7 +65,7 @@ class _Controller:
             report.user_properties.clear()  # pytest keeps every report
             try:
                 self._deliver(self._work.jobs[sent[0]].receive(sent[1]))
-            except (SetupError, OSError) as error:
+            except (SetupError, OSError, Stop) as error:
                 self.error = error
                 pytest.exit(str(error))
 

@@ -15,7 +15,7 @@ from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.record import Record
 from dmagate.cell.witness import Witnesses
-from dmagate.cell.work import Setup, Task, Workers
+from dmagate.cell.work import Setup, Stop, Task, Workers
 from dmagate.errors import SetupError
 from dmagate.guest.coverage import Sample
 from dmagate.guest.lines import lines_of_frames
@@ -80,11 +80,16 @@ class Run:
         out: Path,
         command_for: Callable[[CellKey], str],
         inspect: Inspect | None = None,
+        watch: Callable[[Cell], None] = lambda _: None,
     ) -> None:
-        """`found` has the plan, and gets the cells. `inspect` is shown each with its guest, once it is on record."""
+        """`found` has the plan, and gets the cells.
+
+        Once a cell is on record, `inspect` is shown it with its guest. Then `watch` is, which may raise `Stop`.
+        """
         assert found.plan
         self._setup, self._scenarios, self._found, self._plan = setup, scenarios, found, found.plan
         self._workers, self._out, self._command_for, self._inspect = workers, out, command_for, inspect
+        self._watch = watch
         self._witnesses = Witnesses(setup, scenarios, found.plan.append)
         self._ran: dict[tuple[str, str], dict[CellKey, _Ran]] = {}  # by scenario and device
         self._cells: dict[str, Cell] = {}
@@ -132,6 +137,7 @@ class Run:
             hit = {name: each for name, each in earlier.facts.variants.items() if each.hits}
             record.facts = record.facts.model_copy(update={"variants": record.facts.variants | hit})
             self._keep(task, record)
+            self._watch(self._cells[task.key.id])
         else:
             self._learn(task, record.facts)
 
@@ -152,6 +158,7 @@ class Run:
             if self._inspect:  # a witness that is yet to come is no reason to look at the guest
                 assumed = Witness(answer=WitnessResult(), protection=key.protection)
                 self._inspect(self._judged(key, ran, dict.fromkeys(verdicts.unwitnessed(ran.facts), assumed)), guests)
+            self._watch(self._cells[key.id])
 
         workers = replace(self._workers, jobs=1, gateways=()) if self._inspect else self._workers
         with progress.step(f"running {len(tasks)} cell{'s' if len(tasks) != 1 else ''}") as update:
@@ -189,6 +196,9 @@ class Run:
             self._run_witnesses()
             self._add_lines()
             self._found.complete = len(self._cells) == len(keys)
+        except Stop as why:
+            progress.console.print(f"Note: {why}")
+            self._add_lines()
         finally:
             self._found.cells = [self._cells[key.id] for key in keys if key.id in self._cells]
             store.save(self._found, self._out)

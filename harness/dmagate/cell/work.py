@@ -90,6 +90,10 @@ class Worker:
         return {} if self.setup.command else catalogue.load(self.setup.attacks)
 
 
+class Stop(Exception):
+    """Raised by whoever takes a job's result, to drop the other jobs."""
+
+
 class Job(Protocol[T_co]):
     """A cell of a run, or a boot of a bench or an audit."""
 

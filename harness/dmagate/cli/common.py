@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ from dmagate.kernels.kernel import Admit, Kernel
 from dmagate.kernels.parts import is_source_or_build
 from dmagate.machine import models, probe
 from dmagate.machine.tables import ALL_MODULES, BUILT_IN, FIREWALL_MODULES, IOMMUS, Tables
-from dmagate.reports import files, terminal
+from dmagate.reports import files, kcidb, terminal
 from dmagate.results import store
 from dmagate.results.model import CHECK, Claims, KernelId, Results
 from dmagate.scenarios import catalogue
@@ -49,6 +50,7 @@ class Gate:
     def __init__(self, baseline: Path | None, waiver_files: Sequence[Path] | None, *, afresh: bool = False) -> None:
         self.baseline, self._afresh = store.load(baseline) if baseline else None, afresh
         self._waivers = [waiver for file in waiver_files or () for waiver in waivers.load(file)]
+        kcidb.given_build()
         self.replaces = [name for name, given in (("baseline", baseline), ("waivers", waiver_files)) if given or afresh]
 
     def bind(self, found: Results, scenarios: Sequence[str] = (), tables: Tables = BUILT_IN) -> Results:
@@ -64,10 +66,18 @@ class Gate:
         return found
 
 
+def report_command(
+    results: Path, baseline: Path | None = None, waiver_files: Sequence[Path] | None = None, *, afresh: bool = False
+) -> str:
+    words: list[object] = ["dmagate", "report", results, *(["--baseline", baseline] if baseline else [])]
+    words += [word for file in waiver_files or () for word in ("--waivers", file)]
+    return shlex.join(map(str, [*words, *(["--afresh"] if afresh else [])]))
+
+
 def finish(judgement: RunJudgement, out: Path) -> NoReturn:
     with failure_stands(lambda: judgement.exit):
         files.write_all(judgement, out)
-    terminal.show(judgement, files.bench_in(out))
+    terminal.show(judgement, files.bench_in(out), report_command(out))
     raise Done(judgement.exit)
 
 

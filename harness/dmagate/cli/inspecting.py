@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dmagate.cell.guests import GuestCache
 from dmagate.errors import Inconclusive
 from dmagate.gate.cases import BAD
-from dmagate.gate.rules import judge
+from dmagate.gate.rules import judge_part
 from dmagate.host import progress, streams
 from dmagate.machine.agent import Call, Sys
 from dmagate.machine.vm import Machine
@@ -104,8 +104,7 @@ class Inspector:
             and len(ran) < len(cell.variants)
             and not any(each.verdict in (Verdict.EXPOSED, Verdict.INCONCLUSIVE) for each in ran.values())
         )
-        causes = [each for each in self._run.causes if cell.id in each.cells]
-        bad = judge(self._run.model_copy(update={"cells": [cell], "causes": causes, "plan": None})).having(*BAD)
+        bad = judge_part(self._run, [cell]).having(*BAD)
         if not bad or (nothing_to_see and not bad[0].breach) or not self._attended:
             return
         with progress.paused():

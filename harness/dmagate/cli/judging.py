@@ -12,7 +12,7 @@ from typer import Argument, Option
 from dmagate.audit.model import Audit
 from dmagate.bench.rows import Bench
 from dmagate.cli import outputs
-from dmagate.cli.common import Gate
+from dmagate.cli.common import Gate, report_command
 from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.options import BaselineOption, OutOption, WaiversOption, only
 from dmagate.errors import SetupError, UsageError
@@ -34,8 +34,8 @@ def _folder_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def _finish(judgement: RunJudgement, *folders: Path) -> NoReturn:
-    terminal.show(judgement, files.bench_in(*folders))
+def _finish(judgement: RunJudgement, again: str, *folders: Path) -> NoReturn:
+    terminal.show(judgement, files.bench_in(*folders), again)
     raise Done(judgement.exit)
 
 
@@ -51,7 +51,8 @@ def _explain(judgement: RunJudgement, patterns: list[str], bench: Bench | None) 
 
 def compare(old: Path, new: Path, waivers: WaiversOption = None, afresh: AfreshOption = False) -> None:
     """Judge NEW with OLD as its baseline."""
-    _finish(judge(Gate(old, waivers, afresh=afresh).bind(store.load(new))), _folder_of(new))
+    judgement = judge(Gate(old, waivers, afresh=afresh).bind(store.load(new)))
+    _finish(judgement, report_command(new, old, waivers, afresh=afresh), _folder_of(new))
 
 
 def merge(
@@ -74,7 +75,7 @@ def merge(
         outputs.gather(out, {cell.id: _folder_of(path) for path, part in parts for cell in part.cells})
         outputs.RUN.drop_outdated(out)
         files.write_all(judgement, out)
-    _finish(judgement, out)
+    _finish(judgement, report_command(out), out)
 
 
 def report(
@@ -86,26 +87,32 @@ def report(
     cells: Annotated[
         list[str] | None, Option("--cell", metavar="PATTERN", help="Print these cells' evidence, and write no file.")
     ] = None,
+    full: Annotated[bool, Option("--full", help="Print every finding and every table, and write no file.")] = False,
     baselines: BaselineOption = None,
     waivers: WaiversOption = None,
     afresh: AfreshOption = False,
 ) -> None:
-    """Judge results again, and write them as JUnit XML, TAP, Markdown and HTML."""
+    """Judge results again, and write them as JUnit XML, TAP, KCIDB, Markdown and HTML."""
     if form and form not in FORMATS:
         raise UsageError(f"unknown format '{form}'. Choose from {', '.join(FORMATS)}.")
     if cells and (form or out):
         raise UsageError("--cell prints to the terminal, and takes neither --format nor --out")
-    folder = _folder_of(path)
-    judgement = judge(Gate(only("--baseline", baselines), waivers, afresh=afresh).bind(store.load(path)))
+    if full and (cells or form or out):
+        raise UsageError("--full prints to the terminal, and takes none of --cell, --format and --out")
+    folder, baseline = _folder_of(path), only("--baseline", baselines)
+    judgement = judge(Gate(baseline, waivers, afresh=afresh).bind(store.load(path)))
     bench = files.bench_in(folder)
     if cells:
         _explain(judgement, cells, bench)
+    if full:
+        terminal.show_all(judgement, bench)
+        raise Done(judgement.exit)
     if not form:
         out = out or folder
         outputs.RUN.check(out, None)
         with failure_stands(lambda: judgement.exit), outputs.RUN.held(out):
             files.write_all(judgement, out, folder)
-        _finish(judgement, out, folder)
+        _finish(judgement, report_command(path, baseline, waivers, afresh=afresh), out, folder)
     with failure_stands(lambda: judgement.exit):
         writer = files.WRITERS.get(form)
         sys.stdout.write(writer(runs.report(judgement, bench)) if writer else html.page(judgement, bench))

@@ -23,6 +23,7 @@ from dmagate.cli.ending import explain, failure_stands
 from dmagate.cli.inspecting import Inspector
 from dmagate.cli.repeating import Repeater
 from dmagate.cli.selection import Selection
+from dmagate.cli.watching import Watcher
 from dmagate.errors import UsageError
 from dmagate.gate import criteria, waivers
 from dmagate.gate.rules import judge
@@ -122,6 +123,7 @@ def run(
     ] = None,
     seed: Annotated[int, Option(help="Decides every secret and nonce.")] = 0,
     bisect: Annotated[bool, Option("--bisect", help="Exit as `git bisect run` expects.")] = False,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="End the run at the first failure of the gate.")] = False,
     own_qemu: options.QemuOption = None,
     timeout: Annotated[
         float,
@@ -198,12 +200,13 @@ def run(
     longer = {"--timeout": timeout} if timeout != Limits().step else {}
     repeater = Repeater(setup, kernel or (), paths, {**values, **longer}, out, baseline, found, suite.words)
     inspect = Inspector(found, gdb=gdb, patience=timeout) if keep or gdb else None
+    watch = Watcher(found, fail_fast=fail_fast)
     gateways = [gateway(each) for each in hosts or ()]
     workers = Workers(commands.cores() if jobs is None else jobs, gateways, GuestCache(html.load_templates))
     by_id = {key.id: key for key in keys}
     with failure_stands(lambda: judge(found).exit):
         try:
-            run = Run(setup, scenarios, found, workers, out, repeater.command, inspect)
+            run = Run(setup, scenarios, found, workers, out, repeater.command, inspect, watch)
             run.run([by_id[name] for name in found.planned], diffed)
         except BaseException as error:  # the cells that have ended are still judged
             explain(error)

@@ -47,6 +47,17 @@ class Case:
     breach: Breach | None = None
     only_lacks: bool = False  # nothing is amiss but that variants lack a piece of the set-up
     accepted: Mapping[str, str] = field(default_factory=dict)  # the missing pieces that are waived, with the reasons
+    excuse: str = ""  # the reason of the waiver that covers it
+
+    @property
+    def name(self) -> str:
+        """Without its protection, device and IOMMU."""
+        return self.breach.id if self.breach else self.cell.scenario if self.cell else self.id
+
+    @property
+    def is_known(self) -> bool:
+        """It is a finding that a waiver or the baseline has accepted."""
+        return self.status in (Status.WAIVED, Status.KNOWN) and not self.only_lacks
 
 
 @dataclass(frozen=True)

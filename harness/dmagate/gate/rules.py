@@ -159,7 +159,7 @@ def _case(
         else:
             status, why = Status.WAIVED, f"dmagate's own waiver for {whole[0].cell}: {whole[0].reason} ({why})"
 
-    missing = lacking(cell)
+    missing, excuse = lacking(cell), whole[0].reason if whole and status is Status.WAIVED else ""
     accepted = {
         variant.lacks: waiver.reason
         for variant in missing.values()
@@ -167,13 +167,13 @@ def _case(
         if variant.lacks in waiver.lacks or not (waiver.lacks or waiver.shipped or waiver.cause)
     }
     if status in BAD or not missing:
-        return Case(cell.id, status, why, cell, accepted=accepted)
+        return Case(cell.id, status, why, cell, accepted=accepted, excuse=excuse)
     only_lacks = status is not Status.WAIVED
     if unwaived := {name: each for name, each in missing.items() if each.lacks not in accepted}:
         status, why, only_lacks = Status.UNJUDGED, f"it did not run {_told(unwaived)}", True
     elif only_lacks:
         status, why = Status.WAIVED, f"{'; '.join(dict.fromkeys(accepted.values()))} (it did not run {_told(missing)})"
-    return Case(cell.id, status, why, cell, only_lacks=only_lacks, accepted=accepted)
+    return Case(cell.id, status, why, cell, only_lacks=only_lacks, accepted=accepted, excuse=excuse)
 
 
 def _idle(waivers: Sequence[RecordedWaiver], cases: Sequence[Case], elsewhere: Sequence[str]) -> Iterator[str]:
@@ -199,6 +199,13 @@ def _modes(results: Results) -> Iterator[str]:
             devices.setdefault(key, []).append(f"{cell.device} ({cell.iommu})")
     for (protection, mode, claimed), names in devices.items():
         yield f"{protection} found the mode {mode} on {', '.join(dict.fromkeys(names))}, and was held to: {claimed}"
+
+
+def judge_part(results: Results, cells: Sequence[Cell]) -> RunJudgement:
+    """Some cells of a run that goes on, with the causes that were seen in them."""
+    ids = {cell.id for cell in cells}
+    found = [each for each in results.causes if ids.intersection(each.cells)]
+    return judge(results.model_copy(update={"cells": list(cells), "causes": found, "plan": None}))
 
 
 def judge(results: Results) -> RunJudgement:

@@ -29,17 +29,15 @@ def commands_of(judgement: RunJudgement) -> dict[str, str]:
     return {cell.id: str(cell.evidence.get("command", "")) for cell in judgement.results.cells}
 
 
-def of(judgement: RunJudgement, *statuses: Status) -> Iterator[Topic]:
-    alike: dict[tuple[str, Status], list[Case]] = {}
-    for case in judgement.having(*(statuses or ORDER)):
+def alike(judgement: RunJudgement, *statuses: Status) -> list[list[Case]]:
+    """By id and status."""
+    found: dict[tuple[str, Status], list[Case]] = {}
+    for case in judgement.having(*statuses):
         if case.breach:
-            alike.setdefault((case.breach.id, case.status), []).append(case)
+            found.setdefault((case.breach.id, case.status), []).append(case)
+    return list(found.values())
+
+
+def of(judgement: RunJudgement) -> Iterator[Topic]:
     commands = commands_of(judgement)
-    return (told(cases, commands) for cases in alike.values())
-
-
-def accepted(judgement: RunJudgement) -> Iterator[Topic]:
-    """Those that do not fail the gate, in a line each."""
-    found = {(case.breach.id, case.status, case.why): None for case in judgement.having(*ORDER[1:]) if case.breach}
-    if found:
-        yield Topic("Known causes", [Fact(f"{name} {status}", why) for name, status, why in found])
+    return (told(cases, commands) for cases in alike(judgement, *ORDER))

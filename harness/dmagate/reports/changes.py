@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from dmagate.gate.cases import Case
+from dmagate.gate.causes import is_new
 from dmagate.gate.rules import RunJudgement, changed, loss
 from dmagate.gate.scope import PARTS, has_judged
 from dmagate.reports.topic import Fact, Topic, count, some
 from dmagate.results.model import JUDGED, Baseline, EarlierCell, KernelId, Results, Verdict
 
 WORSE, BETTER, SAME, LOST, OTHER = "worse", "better", "the same", "no longer judged", "changed otherwise"
+NEW = "new causes"
 
 
 def _kernel(kernel: KernelId | None) -> str:
@@ -58,24 +60,52 @@ def _plans(results: Results, baseline: Baseline) -> Iterator[Fact]:
             yield Fact(name, f"{then or 'none'} in the baseline, {now or 'none'} now")
 
 
-def of(judgement: RunJudgement) -> Iterator[Topic]:
-    results = judgement.results
-    if not (baseline := results.terms.baseline if results.terms else None):
-        return
-    kinds: dict[str, dict[str, str]] = {kind: {} for kind in (WORSE, BETTER, SAME, LOST, OTHER)}
+def _kinds(judgement: RunJudgement, baseline: Baseline) -> dict[str, dict[str, str]]:
+    """The worst first. Each has what to say of its cases, by their ids."""
+    kinds: dict[str, dict[str, str]] = {kind: {} for kind in (WORSE, NEW, LOST, BETTER, OTHER, SAME)}
     for case in judgement.cases:
         if old := baseline.cells.get(case.id):
             kind, how = _change(case, old)
             kinds[kind][case.id] = how
-    facts = [
-        Fact("baseline", _kernel(baseline.kernel)),
-        Fact("this run", _kernel(results.kernel) + (", the same image" if baseline.kernel == results.kernel else "")),
-    ]
-    for kind, cells in kinds.items():
-        if cells and kind != SAME:
-            named = some((f"{name} ({how})" for name, how in cells.items()), between="; ")
+        elif case.breach and is_new(case.breach, baseline):
+            kinds[NEW][case.id] = case.breach.id
+    return kinds
+
+
+def _baseline(judgement: RunJudgement) -> Baseline | None:
+    return judgement.results.terms.baseline if judgement.results.terms else None
+
+
+def worse(judgement: RunJudgement) -> set[str]:
+    """The ids of such cases."""
+    kinds = _kinds(judgement, baseline) if (baseline := _baseline(judgement)) else {}
+    return {name for kind in (WORSE, NEW, LOST) for name in kinds.get(kind, ())}
+
+
+def of(judgement: RunJudgement, most: int = 10) -> Iterator[Topic]:
+    results, facts = judgement.results, []
+    if not (baseline := _baseline(judgement)):
+        return
+    for kind, cells in _kinds(judgement, baseline).items():
+        if cells and kind == NEW:
+            facts.append(Fact(kind, some(cells.values(), most)))
+        elif cells and kind != SAME:
+            named = some((f"{name} ({how})" for name, how in cells.items()), most, "; ")
             facts.append(Fact(kind, f"{count(len(cells))}: {named}", list(cells)))
         elif kind in (WORSE, BETTER, SAME):
             facts.append(Fact(kind, count(len(cells))))
+    facts += [
+        Fact("baseline", _kernel(baseline.kernel)),
+        Fact("this run", _kernel(results.kernel) + (", the same image" if baseline.kernel == results.kernel else "")),
+    ]
     plans = list(_plans(results, baseline)) or [Fact("plans", "the same cells and settings")]
     yield Topic("Against the baseline", facts + plans)
+
+
+def briefly(judgement: RunJudgement) -> Iterator[Topic]:
+    """What has not changed shares a line, as do the differences between the two runs."""
+    for topic in of(judgement, most=3):
+        moved = [fact for fact in topic.facts if fact.cells or fact.name == NEW]
+        counts = [fact for fact in topic.facts if fact not in moved and fact.name in (WORSE, BETTER, SAME)]
+        rest = [each for each in topic.facts if each not in moved + counts and each.name not in ("this run", "plans")]
+        yield Topic(topic.title, [*moved, *(Fact("", "; ".join(map(str, facts))) for facts in (counts, rest))])

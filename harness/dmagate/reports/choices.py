@@ -1,6 +1,7 @@
 """Sets a run's protections side by side: which one blocks an exposed cell, and what each step up gains and costs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from dmagate.bench.rows import Bench
 from dmagate.gate.scope import is_judged
@@ -68,6 +69,13 @@ def _fact(name: str, cells: Sequence[Cell], among: Sequence[Cell]) -> Fact:
     return Fact(name, f"{count(len(cells))}: {text}" if cells else "no cell of this run", [cell.id for cell in cells])
 
 
+class Comparison(NamedTuple):
+    closed: list[Cell]
+    open: list[Cell]
+    opened: list[Cell]
+    unknown: list[Cell]
+
+
 class Choices:
     def __init__(self, results: Results, bench: Bench | None = None) -> None:
         self.results, self._prices = results, Prices(bench) if bench else None
@@ -95,13 +103,15 @@ class Choices:
     def selection(self, protection: str) -> str:
         return _selection(protection, self.results.claims)
 
-    def cost(self, old: str, new: str, device: str = "") -> str:
-        return self._prices.of(old, new, device, self.results.kernel.sha256) if self._prices else ""
+    def cost(self, old: str, new: str, device: str = "", *, briefly: bool = False) -> str:
+        return self._prices.of(old, new, device, self.results.kernel.sha256, briefly=briefly) if self._prices else ""
 
-    def gains(self, old: str, new: str) -> list[Fact]:
-        cells = [c for c in self.results.cells if c.protection == new and c.verdict is not Verdict.NOT_APPLICABLE]
-        closed, open_, opened, unknown = (list[Cell]() for _ in range(4))
-        for cell in cells:
+    def _under(self, protection: str) -> list[Cell]:
+        return [c for c in self.results.cells if c.protection == protection and c.verdict is not Verdict.NOT_APPLICABLE]
+
+    def compared(self, old: str, new: str) -> Comparison:
+        closed, open_, opened, unknown = found = Comparison([], [], [], [])
+        for cell in self._under(new):
             twin = next((each for each in self._twins(cell) if each.protection == old and is_judged(each)), None)
             if is_judged(cell) and cell.verdict is Verdict.EXPOSED:
                 (opened if twin and twin.verdict is Verdict.BLOCKED else open_).append(cell)
@@ -113,8 +123,12 @@ class Choices:
         for cell in (c for c in self.results.cells if c.protection == old and c.verdict is Verdict.EXPOSED):
             if not any(c.protection == new and c.verdict is not Verdict.NOT_APPLICABLE for c in self._twins(cell)):
                 unknown.append(cell)
-        found = {"closes": closed, "stays open": open_, "opens": opened, "not compared": unknown}
-        among = [*cells, *unknown]
+        return found
+
+    def gains(self, old: str, new: str) -> list[Fact]:
+        cells, compared = self._under(new), self.compared(old, new)
+        found = dict(zip(("closes", "stays open", "opens", "not compared"), compared, strict=True))
+        among = [*cells, *compared.unknown]
         facts = [_fact(name, each, among) for name, each in found.items() if each or name in ("closes", "stays open")]
         tested = {cell.weakness for cell in cells if is_judged(cell)}
         if untested := [each for each in _unclaimed(new, self.results.claims) if each not in tested]:

@@ -1,4 +1,4 @@
-"""The writers for CI systems: JUnit XML, TAP and Markdown. A run, an audit and a bench each give them a `Report`."""
+"""The writers for CI systems: JUnit XML and Markdown. A run, an audit and a bench each give them a `Report`."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from dmagate.reports.wording import plain, remarks
 
 TAGS = {Status.FAILS: "failure", Status.UNJUDGED: "error"}
 TAGS |= dict.fromkeys((Status.SKIPPED, Status.WAIVED, Status.ADVISORY), "skipped")
+MAX_SPAN = 2000  # characters; GitHub drops a job summary of more than 1 MiB
 
 
 @dataclass(frozen=True)
@@ -53,20 +54,10 @@ def junit(report: Report) -> str:
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
-def tap(report: Report) -> str:
-    cases = list(report.cases())
-    lines = ["TAP version 13", f"1..{len(cases)}"]
-    for number, (case, story) in enumerate(cases, 1):
-        name = plain(case.id).replace("#", r"\#")
-        skip = f" # SKIP {plain(case.why)}" if TAGS.get(case.status) == "skipped" else ""
-        lines += [f"# {line}" for line in story if case.status is not Status.SKIPPED]
-        lines.append(f"{'not ok' if case.status in BAD else 'ok'} {number} {name}{skip}")
-    return "\n".join([*lines, *(f"# {line}" for line in report.closing), ""])
-
-
 def code(text: object) -> str:
     """A code span, in which nothing is markup and no address becomes a link."""
     text = plain(text).replace("|", "\N{BROKEN BAR}")
+    text = text if len(text) <= MAX_SPAN else f"{text[:MAX_SPAN]}..."
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text or ' '}`"
 
@@ -82,4 +73,5 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 def markdown(report: Report) -> str:
     kernel = report.judgement.results.kernel
     lines = [f"## {report.name}" + (f": Linux {code(kernel.title)}" if kernel else ""), "", f"**{report.summary}**", ""]
-    return "\n".join([*lines, *(f"- {code(remark)}" for remark in remarks(report.judgement)), *report.body, ""])
+    lines += [f"- {code(remark)}" for remark in remarks(report.judgement, briefly=True)]
+    return "\n".join([*lines, *report.body, ""])

@@ -123,9 +123,10 @@ def show(judgement: Judgement[Bench], results: Results | None = None) -> None:
             shown.add_row(*line)
         console.print(Text(f"\n{grid.title}", "bold"))
         terminal.print_table(console, shown)
-    terminal.print_topics(console, choices.of_bench(bench, results))
+    console.print()
+    terminal.print_sections(console, choices.of_bench(bench, results))
     grown = (case.why for case in judgement.having(Status.FAILS))
-    for message in ("", CAVEAT, *gaps(bench), *filter(None, [spread(bench)]), *grown):
+    for message in (CAVEAT, *gaps(bench), *filter(None, [spread(bench)]), *grown):
         console.print(plain(message))
     terminal.conclude(console, judgement, summary(judgement), keep="\n")
 

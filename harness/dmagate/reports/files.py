@@ -9,14 +9,15 @@ from dmagate.bench import rows
 from dmagate.errors import UsageError
 from dmagate.gate.rules import RunJudgement
 from dmagate.host.files import write_atomically
-from dmagate.reports import ci, costs, html, runs
+from dmagate.reports import ci, costs, github, html, kcidb, ktap, runs
 from dmagate.results import store
 from dmagate.results.migration import M
 from dmagate.results.model import Results
 
-WRITERS = {"junit": ci.junit, "tap": ci.tap, "markdown": ci.markdown}
-# Each writer's file, by command
-RUN = "junit.xml", "results.tap", "summary.md"
+WRITERS = {"junit": ci.junit, "tap": ktap.tap, "markdown": ci.markdown}
+WRITERS |= {"kcidb": kcidb.kcidb, "github": github.annotations}  # only for a run
+# By command: the files of the first writers
+RUN = "junit.xml", "results.tap", "summary.md", "kcidb.json"
 AUDIT = "audit.junit.xml", "audit.tap", "audit.md"
 BENCH = "bench.junit.xml", "bench.tap", "bench.md"
 PAGE = "report.html"
@@ -66,7 +67,7 @@ def refresh_page(folder: Path, *elsewhere: Path) -> None:
 
 
 def write(report: ci.Report, names: Sequence[str], folder: Path) -> None:
-    for name, writer in zip(names, WRITERS.values(), strict=True):
+    for name, writer in zip(names, WRITERS.values(), strict=False):
         write_atomically(folder / name, writer(report).encode())
 
 

@@ -29,19 +29,21 @@ class Prices:
         for row in bench.rows:
             self._counts.setdefault(row.protection, {}).setdefault(row.key[:2], {})[row.metric] = row.value
 
-    def of(self, old: str, new: str, device: str = "", image: str = "") -> str:
+    def of(self, old: str, new: str, device: str = "", image: str = "", *, briefly: bool = False) -> str:
         """On this device if the bench has it. `image` is the digest of the kernel that the question is about."""
         before, after = (self._counts.get(name, {}) for name in (old, new))
         keys = [key for key in after if after[key].get(INSTRUCTIONS) and before.get(key, {}).get(INSTRUCTIONS)]
         if not keys:
-            return f"unknown: the bench has no workload under both {old} and {new}"
+            return "" if briefly else f"unknown: the bench has no workload under both {old} and {new}"
         keys = [key for key in keys if key[1] == device] or keys
         keys = [key for key in keys if key[0] in STREAMS] or keys
         ratios = [after[key][INSTRUCTIONS] / before[key][INSTRUCTIONS] for key in keys]
-        text = f"{_range(ratios)} times the instructions per byte of {old} (counted)"
-        if speeds := [speed for key in keys if (speed := _throughput(before[key], after[key]))]:
-            text += f", and {_range(speeds)} times its throughput (modelled)"
-        text += f", in {some((key[0] for key in keys), 4)} on {some(key[1] for key in keys)}"
+        text = f"{_range(ratios)} times the instructions"
+        if not briefly:
+            text += f" per byte of {old} (counted)"
+            if speeds := [speed for key in keys if (speed := _throughput(before[key], after[key]))]:
+                text += f", and {_range(speeds)} times its throughput (modelled)"
+            text += f", in {some((key[0] for key in keys), 4)} on {some(key[1] for key in keys)}"
         if image and (kernel := self._bench.kernel) and kernel.sha256 != image:
             text += f"; measured on another kernel, Linux {kernel.release} (image {kernel.sha256[:12]})"
         return text + ("" if self._bench.complete else "; the bench is incomplete")

@@ -11,7 +11,7 @@ class Fact:
     cells: list[str] = field(default_factory=list)  # the ids that a page links to
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.text}"
+        return f"{self.name}: {self.text}" if self.name else self.text
 
 
 @dataclass(frozen=True)

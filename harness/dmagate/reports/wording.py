@@ -22,6 +22,7 @@ OUTCOMES = {
     Exit.NOTHING_APPLIES: "No cell applies",
 }
 NOTABLE = (Status.FAILS, Status.UNJUDGED, Status.WAIVED, Status.IMPROVED)
+MAX_NOTES, MAX_PROBLEMS = 6, 20
 
 
 def plain(text: object, keep: str = "") -> str:
@@ -73,7 +74,7 @@ def heading(case: Case) -> str:
     return plain(f"{case.id} {case.status}" + (f" (weakness: {case.cell.weakness})" if case.cell else ""))
 
 
-def _kept_mapped(cell: Cell) -> bool:
+def kept_mapped(cell: Cell) -> bool:
     """A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables."""
     live = Evidence.of(cell, "actions").mappings == ["live"]
     return live and cell.weakness == "window" and cell.scenario.startswith("firewall.")
@@ -91,7 +92,7 @@ def describe(case: Case, run: Choices | None = None) -> list[str]:
         lines.append(f"look at: {' '.join(cell.guards)}")
     lines += [f"the monitor found: {', '.join(cell.causes)}"] * bool(cell.causes)
     lines += [f"{name}: {text}" for name, text in story.of(cell)]
-    if case.status is Status.FAILS and _kept_mapped(cell):
+    if case.status is Status.FAILS and kept_mapped(cell):
         lines.append(KEPT_MAPPED)
     if run and cell.verdict is Verdict.BLOCKED and (twin := run.unprotected(cell)):
         lines.append(f"under off: {twin.id} {story.under_off(twin)}")
@@ -116,13 +117,17 @@ def witnesses(case: Case) -> list[str]:
     return [plain(f"blocked {', '.join(names)}: {witness}") for witness, names in alike.items()]
 
 
-def remarks(judgement: Judgement[Any], keep: str = "") -> list[str]:
+def remarks(judgement: Judgement[Any], keep: str = "", *, briefly: bool = False) -> list[str]:
     """What holds for the whole, with the reasons for exit 3 last."""
     notes = judgement.notes
     cells = judgement.results.cells if isinstance(judgement.results, Results) else []
     if shown := [bool(v.witnessed) for cell in cells for v in cell.variants.values() if v.verdict is Verdict.BLOCKED]:
         notes.append(f"{sum(shown)} of {len(shown)} blocked variants are witnessed")
-    lines = *(f"Note: {note}" for note in notes), *(f"Cannot judge: {problem}" for problem in judgement.problems)
+    lines = []
+    for kind, texts, most in (("Note", notes, MAX_NOTES), ("Cannot judge", judgement.problems, MAX_PROBLEMS)):
+        if briefly and len(texts) > most:
+            texts = [*texts[: most - 1], f"and {len(texts) - most + 1} more"]
+        lines += [f"{kind}: {text}" for text in texts]
     ran = coverage.line(judgement.results) if isinstance(judgement.results, Results) else []
     return [plain(line, keep) for line in (*ran, *lines)]
 

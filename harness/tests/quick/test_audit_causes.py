@@ -17,7 +17,7 @@ from dmagate.gate.audits import judge
 from dmagate.guest.symbols import Symbols
 from dmagate.machine.plugins import Event, Site
 from dmagate.machine.tables import PROTECTIONS
-from dmagate.reports import ci, files
+from dmagate.reports import ci, files, ktap
 from dmagate.reports import findings as terminal
 from dmagate.reports.causes import report
 from dmagate.results import migration
@@ -182,7 +182,7 @@ def test_a_cause_that_has_grown_names_the_new_function_first(capsys):
 def test_a_fixed_cause_is_gone_and_is_new_if_it_returns():
     fixed = [each for each in STOCK if not each.has(Flag.SHARED_INFO)]
     assert [each.id for each in gone(audit_of(*fixed), audit_of(*STOCK))] == ["shared-info"]
-    assert "# Gone: deferred, nic: skb_shared_info" in ci.tap(report(judge(audit_of(*fixed), audit_of(*STOCK), {})))
+    assert "# Gone: deferred, nic: skb_shared_info" in ktap.tap(report(judge(audit_of(*fixed), audit_of(*STOCK), {})))
     assert changes(audit_of(*STOCK), audit_of(*fixed)) == {"shared-info": "new"}
 
 
@@ -278,7 +278,7 @@ def test_every_report_starts_with_the_new_cause_and_its_line(tmp_path, capsys):
         assert text.index("fix", text.index("stays writable after its unmap")) < text.index("nft_do_chain")
     suite = ElementTree.fromstring(ci.junit(report(judged)))[0]
     assert [suite.get(name) for name in ("failures", "errors", "skipped")] == ["1", "0", "1"]
-    assert "\nnot ok 1 deferred.nic.double-read:coherent:nic_clean\n" in ci.tap(report(judged))
+    assert "\nnot ok 1 deferred.nic.double-read:coherent:nic_clean\n" in ktap.tap(report(judged))
 
 
 @pytest.mark.parametrize(
@@ -295,7 +295,7 @@ def test_ci_is_green_only_if_the_exit_code_is(outcomes, complete, code):
     audited = [Audited(protection="strict", device=f"d{n}", outcome=each) for n, each in enumerate(outcomes)]
     judged = judge(Audit(format=1, complete=complete, audited=audited, findings=[]), None, {})
     assert judged.exit == code
-    assert ("not ok" in ci.tap(report(judged))) == ("<error" in ci.junit(report(judged))) == bool(code)
+    assert ("not ok" in ktap.tap(report(judged))) == ("<error" in ci.junit(report(judged))) == bool(code)
 
 
 def test_the_terminal_leaves_a_crowd_of_bystanders_to_the_page(capsys):
@@ -316,7 +316,7 @@ def test_a_guests_names_stay_text(tmp_path, capsys):
     assert tags_of(page(HOSTILE)) == tags_of(page("0"))
     hostile, harmless = failed(f"nic_{HOSTILE}", HOSTILE), failed()
     assert len(ElementTree.fromstring(ci.junit(report(hostile)))[0]) == len(harmless.results.causes) + 2
-    for render in (ci.tap, ci.markdown):
+    for render in (ktap.tap, ci.markdown):
         assert len(render(report(hostile)).splitlines()) == len(render(report(harmless)).splitlines())
     terminal.show(hostile)
     assert "\x1b" not in capsys.readouterr().out

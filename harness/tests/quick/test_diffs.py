@@ -225,11 +225,14 @@ def test_the_action_gives_a_shallow_checkouts_patch_to_diff(
     (program := tmp_path / ".venv/bin/dmagate").parent.mkdir(parents=True)
     program.write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\ncase "$*" in *--diff*) exit {status};; esac\n')
     program.chmod(0o755)
+    (tmp_path / "checkout/out").mkdir()
+    (tmp_path / "checkout/out/results.json").touch()
     script = textwrap.dedent((Path(__file__).parents[3] / "action.yml").read_text().rpartition("run: |\n")[2])
     values = {"GITHUB_EVENT_NAME": event, "GITHUB_SHA": git(repository, "rev-parse", "HEAD").decode().strip()}
     values |= {"GITHUB_ACTION_PATH": str(tmp_path), "RUNNER_TEMP": str(tmp_path), "DIFF": wanted, "OUT": "out"}
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path / "checkout", env=os.environ | values)
     assert done.returncode == code
-    assert ["--diff" in line for line in (tmp_path / "calls").read_text().splitlines()] == with_diff
+    *calls, last = (tmp_path / "calls").read_text().splitlines()
+    assert ["--diff" in line for line in calls] == with_diff and last == "report out --format github"
     if with_diff[0]:
         assert owners(diffs.read([tmp_path / "dmagate.patch"]).edits["a.c"]) == {"first"}

@@ -17,7 +17,7 @@ from dmagate.cli.common import claims
 from dmagate.gate import benches, criteria
 from dmagate.gate.rules import judge
 from dmagate.host import paths
-from dmagate.reports import changes, ci, costs, files, groups, html, runs, story, terminal
+from dmagate.reports import changes, ci, costs, files, groups, html, ktap, runs, story, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.results import store
@@ -53,14 +53,14 @@ def facts(topic):
 @pytest.fixture
 def everywhere(capsys):
     def texts(judgement, bench=None):
-        terminal.show(judgement, bench)
+        terminal.show_all(judgement, bench)
+        terminal.explain([case for case in judgement.cases if case.cell], Choices(judgement.results, bench))
         junit = "\n".join(ElementTree.fromstring(ci.junit(runs.report(judgement, bench))).itertext())
         page = markup.unescape(html.page(judgement, bench))
         return (
             capsys.readouterr().out,
             junit,
-            ci.tap(runs.report(judgement, bench)),
-            ci.markdown(runs.report(judgement, bench)),
+            ktap.tap(runs.report(judgement, bench)),
             page,
         )
 
@@ -166,7 +166,7 @@ JSON = st.recursive(
 @given(st.dictionaries(st.sampled_from(list(Evidence.model_fields)), JSON, max_size=4))
 def test_evidence_of_any_shape_leaves_the_failure_readable(evidence):
     judgement = judge(results_of(cell("exposed", evidence=evidence), cell("blocked", "damn", evidence=evidence)))
-    assert "# a.b.strict.e1000e.intel fails (weakness: window)" in ci.tap(runs.report(judgement))
+    assert "# a.b.strict.e1000e.intel fails (weakness: window)" in ktap.tap(runs.report(judgement))
     assert "The gate failed" in html.page(judgement)
 
 
@@ -277,12 +277,13 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
     one.append(failing("sweep.window", "cached", detail="smallest case: 1 byte", command="again"))
     judgement = judge(results_of(*one, failing("b.b", "live"), failing("c.c", "cached", "subpage")))
     assert [len(group.others) for group in groups.of(judgement.cases)] == [12, 0, 0]
-    terminal.show(judgement)
+    terminal.show_all(judgement)
     said = capsys.readouterr().out
     assert said.startswith("sweep.window.hardened.e1000e.intel fails (weakness: window)\n")
+    assert all(f"{each.id} fails (weakness: window)" in said for each in one)
     for text in (said, ci.markdown(runs.report(judgement))):
         assert text.count("repeat: again") == text.count("map_it") == 1 and "detail: smallest case: 1 byte" in text
-        assert all(f"{each.id} fails (weakness: window)" in text for each in one)
+        assert "12 more cells with what looks like the same cause" in text
 
 
 def test_report_explains_the_cells_that_are_asked_for(command, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dmagate.gate.rules import judge
-from dmagate.reports import ci, files, html, runs, terminal
+from dmagate.reports import ci, html, ktap, runs, terminal
 from dmagate.results import store
 from dmagate.results.model import VariantOutcome
 
@@ -44,7 +44,7 @@ def test_guest_text_stays_text(text):
     suite = ElementTree.fromstring(ci.junit(runs.report(judgement)))[0]
     assert [case[0].tag for case in suite.iter("testcase")] == ["error", "failure", "skipped", "error"]
 
-    outcomes = [line for line in ci.tap(runs.report(judgement)).splitlines()[2:] if not line.startswith("#")]
+    outcomes = [line for line in ktap.tap(runs.report(judgement)).splitlines()[2:] if line[0] not in "# "]
     assert [re.match(r"(not )?ok \d", line)[0] for line in outcomes] == ["not ok 1", "not ok 2", "ok 3", "not ok 4"]
 
     def outside_code(judgement):
@@ -71,7 +71,7 @@ def test_report_writes_every_format_and_no_control_character(command, tmp_path):
 
 def test_reports_are_not_green_when_the_exit_code_is_not():
     for unfinished in (results_of(cell("blocked"), complete=False), results_of(cell("n/a"))):
-        assert "not ok 2 gate" in ci.tap(runs.report(judge(unfinished)))
+        assert "not ok 2 gate" in ktap.tap(runs.report(judge(unfinished)))
         assert 'errors="1"' in ci.junit(runs.report(judge(unfinished)))
 
 
@@ -85,7 +85,7 @@ def test_every_report_shows_the_witness_of_a_blocked_variant(capsys):
     found.variants["aimed"].witnessed, found.variants["aimed"].witness = True, "an aim control"
     found.variants["own"].witnessed = False
     judgement = judge(results_of(found))
-    for text in (html.page(judgement), *(writer(runs.report(judgement)) for writer in files.WRITERS.values())):
+    for text in (html.page(judgement), *(writer(runs.report(judgement)) for writer in (ci.junit, ktap.tap))):
         assert "witnessed: an aim control" in text
         assert "not witnessed" in text
     terminal.show(judgement)

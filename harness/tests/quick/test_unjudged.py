@@ -9,7 +9,7 @@ from helpers import cell, results_of
 from dmagate.bench.rows import Bench, Row
 from dmagate.gate import benches, rules
 from dmagate.gate.cases import Status
-from dmagate.reports import changes, ci, costs, files, html, runs, terminal
+from dmagate.reports import changes, ci, costs, files, html, ktap, runs, terminal
 from dmagate.reports.wording import summary
 from dmagate.results import store
 from dmagate.results.model import RecordedWaiver as Waiver
@@ -19,7 +19,10 @@ from quick.test_gate import ANY, OTHER, judge
 MODULE = [Waiver(cell="*", lacks=["canary-module"], reason="no headers")]
 SHIPPED = [Waiver(cell="a.*", reason="stock", shipped=True)]
 FIX = "give the kernel's headers to --kernel"
-STRAY = {"stray_report": "WARNING: CPU: 0 PID: 1 at a.c:1 boot", "evidence": {"report": ["WARNING", " deep_frame"]}}
+STRAY = {
+    "stray_report": "WARNING: CPU: 0 PID: 1 at a.c:1 boot",
+    "evidence": {"report": ["WARNING", " deep_frame+0x4/0x9"]},
+}
 
 
 def lacking(verdict="inconclusive", *arguments, piece="canary-module", in_force=True, variants=None, **more):
@@ -131,11 +134,14 @@ def test_every_report_shows_a_stray_report_and_its_trace_once(capsys, verdict, w
     cells[1].stray_report = cells[1].stray_report.replace("PID: 1", "PID: 77")
     cells[1].reason = "another reason"
     judgement = judge(results_of(cell(verdict, in_force=True), *cells), waivers=waivers)
+    terminal.show_all(judgement)
+    said = capsys.readouterr().out
+    assert said.count("at a.c:1 boot") == said.count("deep_frame") == 1
     terminal.show(judgement)
     report = runs.report(judgement)
     for text in (capsys.readouterr().out, ci.markdown(report)):
-        assert text.count("at a.c:1 boot") == text.count("deep_frame") == 1
-    for text in (ci.junit(report), ci.tap(report), html.page(judgement)):
+        assert text.count("at a.c:1 boot") == 1 and (waivers or verdict == "exposed" or "deep_frame" in text)
+    for text in (ci.junit(report), ktap.tap(report), html.page(judgement)):
         assert "at a.c:1 boot" in text and "deep_frame" in text
 
 
@@ -170,5 +176,5 @@ def bench_of(*values, **more):
 def test_a_bench_passes_only_if_all_was_measured_and_nothing_grew(found, baseline, code):
     judgement = benches.judge(found, baseline, 5, {})
     assert judgement.exit == code
-    assert ("not ok" in ci.tap(costs.report(judgement))) == bool(code)
+    assert ("not ok" in ktap.tap(costs.report(judgement))) == bool(code)
     assert [case.id for case in judgement.having(Status.FAILS)] == (["nvme.512.strict.nvme.m0"] if code == 1 else [])

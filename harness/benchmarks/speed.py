@@ -1,6 +1,6 @@
 """Holds the harness's speed and memory against their targets, and exits 1 if one is missed.
 
-Name parts to run only those: cells, stopping, additions, standalone, audit.
+Name parts to run only those: cells, stopping, additions, standalone, audit, report.
 """
 
 import re
@@ -19,6 +19,7 @@ from dmagate.cli.common import prepare
 from dmagate.guest.disk import Disk
 from dmagate.machine.vm import Machine
 from dmagate.results import store
+from dmagate.results.model import Results
 from dmagate.scenarios.guest import Guest
 
 ONE_CELL = ("-p", "strict", "-d", "e1000e", "-k", "firewall.rewrite")
@@ -160,8 +161,31 @@ def audit(out: Path) -> bool:
     return met
 
 
+def tenfold(results: Results) -> Results:
+    """As if each device had nine twins."""
+    devices = "|".join({re.escape(cell.device) for cell in results.cells})
+    text = results.model_dump_json()
+    twins = (re.sub(rf'(?<=[."])({devices})(?=[."])', rf"\1-{number}", text) for number in range(1, 10))
+    parts = [results, *map(Results.model_validate_json, twins)]
+    assert results.plan
+    plan = results.plan.model_copy(update={"cells": [cell.id for part in parts for cell in part.cells]})
+    return store.merge([(Path(), part.model_copy(update={"plan": plan})) for part in parts])
+
+
+def report(out: Path) -> bool:
+    if not (out / "default").exists():
+        run(out / "default")
+    store.save(large := tenfold(store.load(out / "default")), folder := out / "tenfold")
+    rounds = [run(folder, str(folder), verb="report") for _ in range(3)]
+    seconds, megabytes = map(statistics.median, zip(*rounds, strict=True))
+    summary = (folder / "summary.md").stat().st_size / 1024
+    print(f"report on {len(large.cells)} cells: {seconds:.1f} s (target: 5), {megabytes:.0f} MB (target: 250)", end="")
+    print(f"; summary.md has {summary:.0f} KiB (target: 100)", flush=True)
+    return seconds <= 5 and megabytes <= 250 and summary <= 100
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cells, stopping, additions, standalone, audit)}
+    parts = {part.__name__: part for part in (cells, stopping, additions, standalone, audit, report)}
     with tempfile.TemporaryDirectory() as folder:
         outcomes = [parts[name](Path(folder)) for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))

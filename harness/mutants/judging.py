@@ -17,6 +17,7 @@ from mutants.regressions import Regression
 
 RULE_FAMILIES = ("sweep.", "reach.")  # these catch the most, so they run first
 EXPOSED_IN_STOCK = ("igb",)  # its baseline fails the gate, and then excuses those exposures
+FIRST_LINES = 5
 GREEN = (Exit.PASSED, Exit.NOTHING_APPLIES)
 
 
@@ -29,7 +30,7 @@ class Fate(StrEnum):
 @dataclass(frozen=True)
 class Ran:
     code: int
-    headline: str  # the first line of output, which names the first failing cell and its weakness
+    headline: str  # the first line of output, which names the first failing cause or cell, and its weakness
     out: Path
     output: str = ""
 
@@ -41,6 +42,7 @@ class Outcome:
     why: str
     runs: Sequence[Ran]
     named: bool = False  # the output has the changed function, or its caller
+    named_first: bool = False  # its first lines have
 
     @property
     def excused(self) -> bool:
@@ -96,9 +98,9 @@ class Judge:
             )
             runs.append(ran)
             if ran.code == Exit.FAILED:
-                return Outcome(
-                    regression, Fate.CAUGHT, ran.headline, runs, is_named(regression, ran.output, self._sources)
-                )
+                texts = ran.output, "\n".join(ran.output.splitlines()[:FIRST_LINES])
+                named = (is_named(regression, text, self._sources) for text in texts)
+                return Outcome(regression, Fate.CAUGHT, ran.headline, runs, *named)
             if ran.code not in GREEN:
                 doubts.append(f"exit {ran.code}: {ran.headline}")
                 if ran.code != Exit.CANNOT_JUDGE:  # a signal or wrong usage, which the next stage would meet too

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dmagate.host.files import write_atomically
-from mutants.judging import Fate, Outcome
+from mutants.judging import FIRST_LINES, Fate, Outcome
 from mutants.naming import in_map_path
 from mutants.regressions import HALVES
 
@@ -33,8 +33,12 @@ def ending(outcomes: Sequence[Outcome]) -> Iterator[str]:
     for name, score in scores(outcomes).items():
         rest = "".join(f", {what}: {n}" for what, n in score.items() if n and what not in ("total", Fate.CAUGHT))
         yield f"{name}: caught {score[Fate.CAUGHT]} of {score['total']}{rest}"
-    if mapping := [each.named for each in outcomes if in_map_path(each.regression)]:
-        yield f"of {len(mapping)} in a map or unmap path, the function or its caller is named for {sum(mapping)}"
+    if mapping := [each for each in outcomes if in_map_path(each.regression)]:
+        named, first = sum(each.named for each in mapping), sum(each.named_first for each in mapping)
+        yield (
+            f"of {len(mapping)} in a map or unmap path, the function or its caller is named for {named}, "
+            f"and in the first {FIRST_LINES} lines for {first}"
+        )
     for outcome in outcomes:
         if outcome.fate is not Fate.CAUGHT:
             each = outcome.regression
@@ -46,7 +50,7 @@ def ending(outcomes: Sequence[Outcome]) -> Iterator[str]:
 def save(outcomes: Sequence[Outcome], planned: int, out: Path) -> None:
     rows = [
         each.regression.model_dump(exclude={"edits"})
-        | {"fate": each.fate, "why": each.why, "named": each.named}
+        | {"fate": each.fate, "why": each.why, "named": each.named, "named_first": each.named_first}
         | {"runs": [{"exit": ran.code, "out": str(ran.out)} for ran in each.runs]}
         for each in outcomes
     ]

@@ -68,6 +68,7 @@ def _by_weakness(judgement: RunJudgement) -> Grid:
         rows += [([weakness], [(_rank(case)[1] if case else "", case) for case in worst])] if cases else []
     iommus = some(cell.iommu for cell in cells if cell.iommu != NO_IOMMU) or NO_IOMMU
     tested = f"{count(len({cell.scenario for cell in cells}), 'scenario')} on {some(cell.device for cell in cells)}"
+    tested = tested if judgement.results.complete else f"Only a part of the run: {tested}"
     return Grid(f"{tested}; IOMMU {iommus}; Linux {judgement.results.kernel.title}", ["weakness", *protections], rows)
 
 
@@ -82,11 +83,12 @@ def _capped(facts: list[Fact], most: int) -> list[Fact]:
 
 
 def _stopping(judgement: RunJudgement, run: Choices) -> Iterator[Topic]:
-    """Once the gate has failed, a doubt gets only a line."""
+    """Once the gate has failed, a doubt gets only a line. So does a second cause that breaks the same rule."""
     found, told = leads.of(judgement), list[leads.Lead]()
     for lead in found:
-        alike = sum(bool(each.first.breach) == bool(lead.first.breach) for each in told)
-        if lead.first.status is found[0].first.status and alike < MAX_TOLD:
+        alike = sum(bool(each.rule) == bool(lead.rule) for each in told)
+        again = lead.rule and any(each.rule == lead.rule for each in told)
+        if lead.first.status is found[0].first.status and alike < MAX_TOLD and not again:
             told.append(lead)
             yield lead.told(run)
     if rest := [lead.line for lead in found if not any(lead is each for each in told)]:

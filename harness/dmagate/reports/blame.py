@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 
+from dmagate.builds import canary
 from dmagate.gate.cases import Case, Status
 from dmagate.guest.causes import LIBRARIES
+from dmagate.kernels import own
 from dmagate.machine.tables import Weakness
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.topic import Fact
@@ -17,6 +19,7 @@ REPORTING = re.compile(
     r"_*(dump_stack|show_|print_|report_bug|die|oops_|warn$|warn_slowpath|handle_bug|(asm_)?exc_|"
     r"(kasan|asan|kcsan|ubsan|kfence)_|skb_panic)"
 )
+CANARY = own.name_of(canary.MODULE)
 RAN = ", which ran "
 MAPPED, UNMAPPED, FREED, MISUSED = "mapped by", "unmapped by", "freed by", "the wrong unmap"
 MAX_FRAMES, MAX_TRACES = 7, 4
@@ -40,10 +43,11 @@ class Frame:
 
 
 def _frames(lines: Iterable[str]) -> list[Frame]:
-    """Those that are certain."""
+    """Those that are certain, up to dmagate's own module, which only stands in for a driver."""
     found = (match for line in lines if (match := FRAME.search(line)) and not match[1])
     frames = (Frame(each[2], each[3] or "", each[4] or "", int(each[5] or 0)) for each in found)
-    return [next(alike) for name, alike in groupby(frames, lambda at: at.function) if not REPORTING.match(name)]
+    theirs = groupby(takewhile(lambda at: at.module != CANARY, frames), lambda at: at.function)
+    return [next(alike) for name, alike in theirs if not REPORTING.match(name)]
 
 
 def _chain(frames: Sequence[Frame], *start: str) -> str:
@@ -82,13 +86,18 @@ class Blame:
     def facts(self) -> Iterator[Fact]:
         if frames := self.frames:
             yield Fact("at" if self._report and not self._aside else "called at", str(frames[0]))
+        elif any(f"[{CANARY}]" in line for lines in self._traces.values() for line in lines):
+            yield Fact("called at", "dmagate's own module, so the fault lies within the call")
         elif self._breach:
             yield Fact("called at", self._breach.function)
         if self._report:
             yield Fact("reported in", _chain(self._report))
-        for place, (title, lines) in enumerate(list(self._traces.items())[:MAX_TRACES]):
-            call, _, inside = lines[0].partition(RAN)
-            yield Fact(title, _chain(_frames(lines[1:]), call))
+        chains: dict[str, tuple[str, str]] = {}  # several paths may look alike
+        for title, (head, *rest) in self._traces.items():
+            call, _, inside = head.partition(RAN)
+            chains.setdefault(_chain(_frames(rest), call), (title, inside))
+        for place, (chain, (title, inside)) in enumerate(list(chains.items())[:MAX_TRACES]):
+            yield Fact(title, chain)
             # Only the monitor knows at which call the rule broke.
             if inside and place < (1 if self._breach else 2):
                 yield Fact("which ran", inside)

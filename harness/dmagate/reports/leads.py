@@ -15,6 +15,7 @@ from dmagate.reports.wording import KEPT_MAPPED, heading, kept_mapped, notable
 from dmagate.results.model import Cell, Verdict
 
 MAX_NAMED = 3
+FIRST_FACTS = 4  # why, the guilty line, and the likeliest trace with what it ran
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Lead:
             return heading(self.first)
         weakness = f" (weakness: {breach.weakness})" if breach.weakness else ""
         return f"The cause {breach.id} {self.first.status}{weakness}"
+
+    @property
+    def rule(self) -> str:
+        return self.first.breach.rule if self.first.breach else ""
 
     @property
     def blame(self) -> Blame:
@@ -55,7 +60,8 @@ class Lead:
         if not (cell := self.first.cell):
             return Topic(self.title, facts + rest)
         shown = Evidence.of(cell, "command")
-        facts += [*happened(cell, run), *rest]
+        facts[FIRST_FACTS:FIRST_FACTS] = happened(cell, run)
+        facts += rest
         if self.first.status is Status.FAILS:
             facts += [Fact("", KEPT_MAPPED)] if kept_mapped(cell) else []
             facts += [Fact("look at", " ".join(cell.guards))] if cell.guards else []
@@ -94,6 +100,7 @@ def output_of(cell: Cell) -> dict[str, list[str]]:
 def of(judgement: RunJudgement) -> list[Lead]:
     """Failures come before doubts, what got worse before the rest, and causes before cells."""
     found = [Lead(first, others) for first, *others in breaches.alike(judgement, Status.FAILS)]
+    found.sort(key=lambda lead: not lead.blame.frames)
     worse = changes.worse(judgement)
     cells = sorted((case for case in notable(judgement) if case.status in BAD), key=lambda case: case.id not in worse)
     found += [Lead(group.first, group.others, group.shared) for group in groups.of(cells)]

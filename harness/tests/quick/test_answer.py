@@ -91,6 +91,12 @@ def test_a_cause_leads_with_its_guilty_line(printed, weakness, traces, blamed, n
     assert "repeat: again" in lines[: lines.index("")]
 
 
+def test_dmagates_own_module_is_never_blamed(printed):
+    seen, traces = cell("blocked"), {"mapped by": [MAPPED[0], "loans_ioctl+0x1 [dmagate_canary]", "vfs_ioctl+0x2"]}
+    lines = printed(judged(seen, causes=[cause("surplus:f", seen, traces=traces)]))
+    assert "lies within the call" in lines[2] and "dma_info_to_prot" in lines[4] and "ioctl" not in " ".join(lines)
+
+
 def test_a_crash_is_blamed_on_the_first_frame_that_does_not_report_it(printed):
     lines = printed(judged(cell("exposed", evidence={"report": OOPS, "traces": {"mapped by": MAPPED}})))
     assert lines[2] == "at: nic_poll [nic]"
@@ -114,6 +120,7 @@ def test_what_got_worse_comes_first(printed):
         (("exposed", "blocked"), ("blocked", "exposed"), "no. It opens a.subpage, which deferred blocks"),
         (("exposed", "blocked"), ("exposed", "inconclusive"), "cannot tell, with 1 cell not judged"),
         (("inconclusive", "blocked"), ("exposed", "exposed"), "cannot tell, with 1 cell not judged"),
+        (("blocked", "blocked"), ("exposed", "blocked"), "not for safety alone. It closes only 1 cell (subpage)"),
         (("blocked", "blocked"), ("exposed", "exposed"), "not for safety. It closes nothing more here, and runs "),
     ],
 )

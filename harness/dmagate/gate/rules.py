@@ -216,11 +216,17 @@ def judge(results: Results) -> RunJudgement:
     cells = {cell.id: cell for cell in results.cells}
     found = list(causes.cases(results, given.baseline, valid, lambda cell: _claimed(cell, results.claims)))
 
+    seen: dict[str, list[Case]] = {}
+    for case in found:
+        for name in case.breach.cells if case.breach else ():
+            seen.setdefault(name, []).append(case)
+    patterns = [(waiver.pattern.match, waiver) for waiver in valid]
+
     def case_of(name: str) -> Case:
         if name not in cells:
             return Case(name, Status.UNJUDGED, "it was planned and has no result")
-        own = [case for case in found if case.breach and name in case.breach.cells]
-        return _case(cells[name], earlier.get(name), results.claims, [w for w in valid if w.matches(name)], own)
+        matching = [waiver for matches, waiver in patterns if matches(name)]
+        return _case(cells[name], earlier.get(name), results.claims, matching, seen.get(name, ()))
 
     cases = (*map(case_of, dict.fromkeys([*results.planned, *cells])), *found)
 

@@ -73,9 +73,12 @@ def _by_weakness(judgement: RunJudgement) -> Grid:
 
 
 def _tables(judgement: RunJudgement) -> list[Grid]:
-    fine = by_scenario(judgement)
-    whole = judgement.results.complete and sum(grid.height + 1 for grid in fine) <= MAX_SCENARIO_LINES
-    return fine if whole or len(judgement.results.cells) < 2 else [_by_weakness(judgement)]
+    results = judgement.results
+    if len(results.cells) < 2 or (results.complete and len(results.cells) <= MAX_SCENARIO_LINES * len(results.claims)):
+        fine = by_scenario(judgement)
+        if sum(grid.height + 1 for grid in fine) <= MAX_SCENARIO_LINES:
+            return fine
+    return [_by_weakness(judgement)]
 
 
 def _capped(facts: list[Fact], most: int) -> list[Fact]:

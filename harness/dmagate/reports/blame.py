@@ -95,7 +95,8 @@ class Blame:
         chains: dict[str, tuple[str, str]] = {}  # several paths may look alike
         for title, (head, *rest) in self._traces.items():
             call, _, inside = head.partition(RAN)
-            chains.setdefault(_chain(_frames(rest), call), (title, inside))
+            if (frames := _frames(rest)) or not any(chain.startswith(call) for chain in chains):
+                chains.setdefault(_chain(frames, call), (title, inside))
         for place, (chain, (title, inside)) in enumerate(list(chains.items())[:MAX_TRACES]):
             yield Fact(title, chain)
             # Only the monitor knows at which call the rule broke.

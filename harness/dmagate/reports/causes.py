@@ -53,11 +53,11 @@ def summary(judgement: Judgement[Audit]) -> str:
 
 
 def report(judgement: Judgement[Audit]) -> Report:
-    stories = {case.id: [case.why, *describe(case.cause)[1:]] for case in judgement.cases if case.cause}
+    stories = {case.id: [plain(case.why), *describe(case.cause)[1:]] for case in judgement.cases if case.cause}
     lines = [line for case in judgement.cases if not case.cause for line in item([case.why])]
     others = Status.ADVISORY, Status.KNOWN, Status.UNCLAIMED
     for title, statuses in (("New causes", [Status.FAILS]), ("Causes", others), ("Gone", [Status.IMPROVED])):
         if told := [line for case in judgement.cases if case.status in statuses for line in item(stories[case.id])]:
             lines += ["", f"### {title}", "", *told]
-    stories |= {case.id: [f"Gone: {case.why}"] for case in judgement.having(Status.IMPROVED)}
+    stories |= {case.id: [plain(f"Gone: {case.why}")] for case in judgement.having(Status.IMPROVED)}
     return Report(judgement, "audit", summary(judgement), lines, stories)

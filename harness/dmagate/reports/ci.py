@@ -20,12 +20,12 @@ class Report:
     command: str  # none for a run
     summary: str
     body: Sequence[str]  # Markdown
-    stories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by case, if there is more than its `why`
+    stories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # plain, by case, if it has more than a `why`
     overview: Sequence[str] = ()
 
-    def cases(self) -> Iterator[tuple[Case, list[str]]]:
+    def cases(self) -> Iterator[tuple[Case, Sequence[str]]]:
         """A CI system shows each case alone, so each is whole."""
-        yield from ((case, [*map(plain, self.stories.get(case.id, [case.why]))]) for case in self.judgement.cases)
+        yield from ((case, self.stories.get(case.id) or [plain(case.why)]) for case in self.judgement.cases)
         # A reader that only counts failures must not see green where the exit code is not.
         if self.judgement.exit is not Exit.PASSED and not self.judgement.having(*BAD):
             yield Case(self.command or "gate", Status.UNJUDGED, self.summary), remarks(self.judgement)

@@ -1,7 +1,6 @@
 """TAP 13 with a test for each case. A cell's variants are nested in it as KTAP, which a reader of plain TAP skips."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dmagate.gate.cases import BAD, Case, Status
 from dmagate.reports.ci import TAGS, Report
@@ -9,55 +8,64 @@ from dmagate.reports.wording import plain
 from dmagate.results.model import Cell, Verdict
 
 # The kernel's parser stops at the first three wherever they stand, and takes the last for a header.
-STEERING = re.compile(r"(List of all partitions|not syncing: VFS|reboot(?=: System halted)|^Subtest):")
+STEERING = "List of all partitions:", "not syncing: VFS:", "reboot: System halted", "# Subtest:"
 
 
 def _inert(text: str) -> str:
-    return STEERING.sub(r"\1 :", text) if ":" in text else text
+    for words in STEERING:
+        text = text.replace(words, words.replace(":", " :"))
+    return text
 
 
-def _result(number: int, case: Case) -> str:
-    def word(text: str) -> str:
-        return _inert(plain(text)).replace("#", r"\x23").strip()
+def _word(text: str) -> str:
+    return plain(text).replace("#", r"\x23").strip()
 
-    directive = "SKIP" if TAGS.get(case.status) == "skipped" else ""
+
+def _result(number: int, name: str, directive: str, why: str, *, bad: bool) -> str:
+    line = f"{'not ok' if bad else 'ok'} {number} {_word(name) or 'unnamed'}"
+    return f"{line} # {directive} {_word(why)}".rstrip() if directive else line
+
+
+def _directive(case: Case) -> str:
     if case.is_known or (case.status is Status.UNCLAIMED and not case.cause):
-        directive = "XFAIL"
-    elif case.status is Status.UNJUDGED:
-        directive = "ERROR"
-    line = f"{'not ok' if case.status in BAD else 'ok'} {number} {word(case.id) or 'unnamed'}"
-    return f"{line} # {directive} {word(case.why)}".rstrip() if directive else line
+        return "XFAIL"
+    return {"skipped": "SKIP", "error": "ERROR"}.get(TAGS.get(case.status, ""), "")
 
 
-def _variants(case: Case, cell: Cell) -> list[Case]:
+def _variants(case: Case, cell: Cell) -> list[str]:
     """The kernel's parser counts only the innermost tests, so one of them is bad if the cell is."""
-    statuses = {
-        Verdict.EXPOSED: Status.FAILS if case.status is Status.FAILS else Status.KNOWN,
-        Verdict.INCONCLUSIVE: Status.UNJUDGED if case.status in BAD else Status.SKIPPED,
-        Verdict.NOT_APPLICABLE: Status.SKIPPED,
-        Verdict.BLOCKED: Status.HOLDS,
+    directives = {
+        Verdict.EXPOSED: "" if case.status is Status.FAILS else "XFAIL",
+        Verdict.INCONCLUSIVE: "ERROR" if case.status in BAD else "SKIP",
+        Verdict.NOT_APPLICABLE: "SKIP",
+        Verdict.BLOCKED: "",
     }
-    found = [
-        Case(name, statuses[each.verdict], case.excuse if each.verdict is Verdict.EXPOSED else each.reason)
-        for name, each in cell.variants.items()
-    ]
-    if case.status in BAD and not any(each.status is case.status for each in found):
-        found.append(Case("the cell", case.status, case.why))
-    return found
+    bad = {Status.FAILS: (Verdict.EXPOSED, Verdict.INCONCLUSIVE), Status.UNJUDGED: (Verdict.INCONCLUSIVE,)}
+    lines = []
+    for number, (name, each) in enumerate(cell.variants.items(), 1):
+        why = case.excuse if each.verdict is Verdict.EXPOSED else each.reason
+        lines.append(_result(number, name, directives[each.verdict], why, bad=each.verdict in bad.get(case.status, ())))
+    if case.status in BAD and not any(each.verdict in bad[case.status] for each in cell.variants.values()):
+        lines.append(_result(len(lines) + 1, "the cell", _directive(case), case.why, bad=True))
+    return lines
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _comment(lines: Sequence[str]) -> str:
+    return _inert("".join(f"# {line}\n" for line in lines))
+
+
+def _tests(report: Report) -> Iterator[str]:
     cases = list(report.cases())
-    yield from ("TAP version 13", f"1..{len(cases)}")
+    yield f"TAP version 13\n1..{len(cases)}\n"
     for number, (case, story) in enumerate(cases, 1):
-        yield from (f"# {_inert(line)}" for line in story if case.status is not Status.SKIPPED)
+        yield _comment(story if case.status is not Status.SKIPPED else ())
         if case.cell and len(case.cell.variants) > 1:
             variants = _variants(case, case.cell)
-            yield from ("  KTAP version 1", f"  # Subtest: {case.id}", f"  1..{len(variants)}")
-            yield from (f"  {_result(*each)}" for each in enumerate(variants, 1))
-        yield _result(number, case)
-    yield from (f"# {_inert(line)}" for line in report.closing)
+            yield f"  KTAP version 1\n  # Subtest: {case.id}\n  1..{len(variants)}\n"
+            yield _inert("".join(f"  {line}\n" for line in variants))
+        yield _inert(_result(number, case.id, _directive(case), case.why, bad=case.status in BAD)) + "\n"
+    yield _comment(report.closing)
 
 
 def tap(report: Report) -> str:
-    return "\n".join([*_lines(report), ""])
+    return "".join(_tests(report))

@@ -26,7 +26,7 @@ def report(judgement: RunJudgement, bench: Bench | None = None) -> Report:
     stories = {case.id: describe(case, run) + witnesses(case) for case in judgement.cases}
     for group in groups.of(case for case in judgement.having(Status.FAILS) if not case.breach):
         like = f"one of {1 + len(group.others)} cells {group.shared}; the first is {group.first.id}"
-        stories |= {each.id: [*stories[each.id], like] for each in group.others}
+        stories |= {each.id: [*stories[each.id], plain(like)] for each in group.others}
     lines = [line for section in answer.sections(judgement, run) for line in _markdown(section)]
     lines += ["", "report.html has every cell and its evidence."]
     topics = *changes.of(judgement), *pieces.of(judgement), *run.steps(), *shipping.of(judgement, run)

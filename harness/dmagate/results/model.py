@@ -1,9 +1,11 @@
 """results.json: its model."""
 
+import re
 from collections.abc import Sequence
 from datetime import date
 from enum import StrEnum
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -145,6 +147,11 @@ class Baseline(Model):
     settings: dict[str, str] = Field(default={}, description="How it was run: its seed, its --append and the like.")
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern.lower()))
+
+
 class RecordedWaiver(Model):
     cell: str
     reason: str
@@ -164,7 +171,11 @@ class RecordedWaiver(Model):
         return fnmatchcase(breach.id, self.cause.lower()) and any(map(self.matches, breach.cells))
 
     def matches(self, cell_id: str) -> bool:
-        return fnmatchcase(cell_id, self.cell.lower())
+        return bool(self.pattern.match(cell_id))
+
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        return _compiled(self.cell)
 
     def expired(self, today: date) -> bool:
         return self.until is not None and today > self.until

@@ -13,7 +13,7 @@ RESIZE = "ethtool -G $DEVICE rx 128"
 def test_a_leak_in_a_resize_is_named_and_the_same_kernel_without_it_passes(command, planted, tmp_path):
     kernel = as_options(*planted.parts)
     ran = command("check -j1 --append mutant=e1000e-resize-leaks -c", RESIZE, *kernel).exits(1)
-    assert "e1000_set_ringparam" in ran.stdout
+    assert "e1000_set_ringparam" in " ".join(ran.stdout.splitlines()[:5])
     assert all(each["proof"] for each in ran.results["causes"])
 
     (tmp_path / "patch").write_text(f"--- a/{FILE}\n+++ b/{FILE}\n{HUNK.format(90, 'e1000_clean_jumbo_rx_irq')}")

@@ -66,6 +66,12 @@ def test_each_protection_stops_what_it_claims_and_no_more(matrix):
     assert len(matrix.cells) == len(catalogue.load()) * len(PROTECTIONS) * 3
 
 
+def test_a_run_that_passes_prints_one_screen(matrix):
+    assert len(matrix.exits(0).stdout.splitlines()) <= 40
+    assert "strict in place of deferred: yes" in matrix.stdout and "Found:" not in matrix.stderr
+    assert (matrix.out / "summary.md").stat().st_size < 10_000
+
+
 def test_the_matrix_has_the_recorded_verdicts(matrix):
     assert_as_recorded(matrix)
     recorded = [place for place in verdicts.load() if place.series == verdicts.REFERENCE]

@@ -15,10 +15,10 @@ def run(command, parts, name, *words):
 
 def test_a_failure_names_its_weakness_and_smallest_case_and_repeats(command, planted):
     ran = run(command, planted.parts, "tiny-source-is-writable", "-k", "sweep.rights").exits(1)
-    first_lines = ran.stdout.splitlines()[:8]
-    assert first_lines[0] == "sweep.rights.deferred.virtio-net.intel fails (weakness: rights)"
-    assert any("dma_map_single(1 byte at offset 0, DMA_TO_DEVICE)" in line for line in first_lines)
-    assert "iommu_dma_map_page" in ran.stdout.partition("mapped by:")[2]
+    first_lines = ran.stdout.splitlines()[:5]
+    assert first_lines[0].endswith("fails (weakness: rights)") and "iommu_dma_map_page" in first_lines[4]
+    of_cell = ran.stdout.partition("sweep.rights.deferred.virtio-net.intel fails (weakness: rights)")[2]
+    assert "dma_map_single(1 byte at offset 0, DMA_TO_DEVICE)" in of_cell.partition("\n\n")[0]
     again = command(*shlex.split(ran.cell["evidence"]["command"])[1:]).exits(1)
     again.out /= "repeat"
     assert again.cell["evidence"]["detail"].partition(";")[0] == ran.cell["evidence"]["detail"].partition(";")[0]

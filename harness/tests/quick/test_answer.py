@@ -1,6 +1,8 @@
 """The short answer of a run, on the terminal and for CI."""
 
 import json
+import re
+import subprocess
 
 import kcidb_io
 import pytest
@@ -191,6 +193,14 @@ def test_kcidb_is_valid_and_has_a_known_finding_as_an_incident(monkeypatch):
 def test_a_bad_build_id_is_refused_before_the_run(command, monkeypatch):
     monkeypatch.setenv(kcidb.BUILD, "7")
     assert "ORIGIN:ID" in command("run").exits(2).stderr
+
+
+@pytest.mark.parametrize(("system", "codes"), [("NIPA", [0, 1, 1, 250, 0]), ("autopkgtest", [0, 1, 1, 1, 77])])
+def test_the_manuals_scripts_map_the_exit_codes(tmp_path, system, codes):
+    scripts = re.findall(r"```sh\n(.*?)```", (paths.ROOT / "docs/gate.md").read_text(), re.S)
+    [script] = [each for each in scripts if f"For {system}" in each]
+    start = f"export TMPDIR={tmp_path}; DESC_FD=1; git() {{ :; }}; dmagate() {{ return $status; }}\n"
+    assert [subprocess.run(["bash", "-c", f"status={each}; {start}{script}"]).returncode for each in range(5)] == codes
 
 
 @pytest.mark.parametrize("fail_fast", [False, True])

@@ -1,7 +1,7 @@
 """A run's answer, as the terminal and summary.md give it. Its length does not grow with the run's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dmagate.gate.cases import BAD, Case, Exit, Status
 from dmagate.gate.rules import RunJudgement
@@ -92,8 +92,12 @@ def _stopping(judgement: RunJudgement, run: Choices) -> Iterator[Topic]:
         alike = sum(bool(each.rule) == bool(lead.rule) for each in told)
         again = lead.rule and any(each.rule == lead.rule for each in told)
         if lead.first.status is found[0].first.status and alike < MAX_TOLD and not again:
+            topic = lead.told(run)
+            if lead.first.cell and any(each.first.breach and each.blame.agrees(lead.blame) for each in told):
+                traced = list(lead.blame.facts())
+                topic = replace(topic, facts=[fact for fact in topic.facts if fact not in traced])
             told.append(lead)
-            yield lead.told(run)
+            yield topic
     if rest := [lead.line for lead in found if not any(lead is each for each in told)]:
         yield Topic("And also", _capped(rest, MAX_LISTED))
 

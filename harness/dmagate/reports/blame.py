@@ -83,6 +83,10 @@ class Blame:
             found = [*filter(owner[0].is_near, found), *found]
         return found if self._aside else [*self._report, *found]
 
+    def agrees(self, other: "Blame") -> bool:
+        """In the line, in the likeliest trace, and in what that ran."""
+        return not other._report and list(self.facts())[:3] == list(other.facts())[:3]
+
     def facts(self) -> Iterator[Fact]:
         if frames := self.frames:
             yield Fact("at" if self._report and not self._aside else "called at", str(frames[0]))

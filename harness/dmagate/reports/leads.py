@@ -99,7 +99,9 @@ def output_of(cell: Cell) -> dict[str, list[str]]:
 
 def of(judgement: RunJudgement) -> list[Lead]:
     """Failures come before doubts, what got worse before the rest, and causes before cells."""
-    found = [Lead(first, others) for first, *others in breaches.alike(judgement, Status.FAILS)]
+    causes = breaches.alike(judgement, Status.FAILS)
+    causes.sort(key=lambda cases: -sum(case.breach.count for case in cases if case.breach))
+    found = [Lead(first, others) for first, *others in causes]
     found.sort(key=lambda lead: not lead.blame.frames)
     worse = changes.worse(judgement)
     cells = sorted((case for case in notable(judgement) if case.status in BAD), key=lambda case: case.id not in worse)

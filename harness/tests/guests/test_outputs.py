@@ -44,5 +44,5 @@ def test_a_lost_worker_is_named_and_not_taken_for_a_signal(reference, tmp_path):
 def test_fail_fast_stops_every_worker_at_the_first_failure(dmagate, reference, tmp_path):
     (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "deferred"\nadds = ["window"]')
     ran = dmagate("run -j2 --fail-fast --define mine.toml -p mine -d nvme,e1000e -k window.read -k window.write")
-    assert "Found: window.read.mine." in ran.exits(1).stderr
+    assert "Found: The cause still-cached:dma_unmap_" in ran.exits(1).stderr
     assert (ran.results["complete"], ran.cell["verdict"]) == (False, "exposed")

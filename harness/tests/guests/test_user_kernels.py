@@ -48,7 +48,7 @@ def test_a_regression_is_named_first_and_found_by_bisect(command, reference, pla
     words = "run -j1 -p strict -d nvme -k window.read --append mutant=strict-defers --waivers w.toml"
     command(f"{words} --out good --kernel", good).exits(0)
     first_lines = command(f"{words} --baseline good/results.json --kernel", bad).exits(1).stdout.splitlines()[:5]
-    assert first_lines[0] == "window.read.strict.nvme.intel fails (weakness: window)"
+    assert first_lines[0] == "The cause still-cached:dma_unmap_page_attrs fails (weakness: window)"
     assert "nvme_unmap_data" in first_lines[2] and "fq_ring_free_locked" in first_lines[4]
 
     def git(*arguments):

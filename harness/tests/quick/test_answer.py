@@ -99,6 +99,11 @@ def test_dmagates_own_module_is_never_blamed(printed):
     assert "lies within the call" in lines[2] and "dma_info_to_prot" in lines[4] and "ioctl" not in " ".join(lines)
 
 
+def test_a_cell_does_not_repeat_the_trace_of_its_cause(printed):
+    seen = cell("exposed", evidence={"traces": {"mapped by": MAPPED}})
+    assert " ".join(printed(judged(seen, causes=[cause("leak:g", seen)]))).count("nic_resize") == 1
+
+
 def test_a_crash_is_blamed_on_the_first_frame_that_does_not_report_it(printed):
     lines = printed(judged(cell("exposed", evidence={"report": OOPS, "traces": {"mapped by": MAPPED}})))
     assert lines[2] == "at: nic_poll [nic]"

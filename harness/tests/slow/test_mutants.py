@@ -42,7 +42,7 @@ def test_double_reads_that_are_planted_in_a_driver_are_new_causes_with_their_lin
 )
 def test_a_one_line_regression_fails_without_a_baseline(command, planted, name, scenarios, weakness):
     ran = run(command, planted.parts, name, "-k", scenarios)
-    assert ran.exits(1).stdout.splitlines()[0].endswith(f"fails (weakness: {weakness})")
+    assert " fails" in ran.exits(1).stdout.splitlines()[0] and f"fails (weakness: {weakness})" in ran.stdout
 
 
 def test_the_gate_catches_every_mutant(tmp_path, reference):

@@ -20,8 +20,9 @@ REPORTING = re.compile(
     r"(kasan|asan|kcsan|ubsan|kfence)_|skb_panic)"
 )
 CANARY = own.name_of(canary.MODULE)
-RAN = ", which ran "
+WHICH_RAN = "which ran"
 MAPPED, UNMAPPED, FREED, MISUSED = "mapped by", "unmapped by", "freed by", "the wrong unmap"
+NEIGHBOUR = "the loan next to it was unmapped by"
 MAX_FRAMES, MAX_TRACES = 7, 4
 
 
@@ -69,7 +70,9 @@ class Blame:
         # Memory that outlives its unmap is the unmap's fault. All else was wrong from the map on.
         ends = (UNMAPPED, MAPPED) if weakness in (Weakness.WINDOW, Weakness.UNMAPPED) else (MAPPED, UNMAPPED)
         order = MISUSED, FREED, *ends, ""
-        titles = sorted(traces, key=lambda title: [*map(title.startswith, order)].index(True))
+        titles = sorted(traces, key=lambda title: ("(path" in title, [*map(title.startswith, order)].index(True)))
+        # A loan that was never unmapped is no fault of its map. Its unmap belongs where its neighbour's was.
+        self._leaked = NEIGHBOUR in traces and UNMAPPED not in traces
         self._traces = {title: traces[title] for title in titles if traces[title]}
 
     def _callers(self, title: str) -> list[Frame]:
@@ -98,11 +101,11 @@ class Blame:
             yield Fact("reported in", _chain(self._report))
         chains: dict[str, tuple[str, str]] = {}  # several paths may look alike
         for title, (head, *rest) in self._traces.items():
-            call, _, inside = head.partition(RAN)
+            call, _, inside = head.partition(f", {WHICH_RAN} ")
             if (frames := _frames(rest)) or not any(chain.startswith(call) for chain in chains):
                 chains.setdefault(_chain(frames, call), (title, inside))
         for place, (chain, (title, inside)) in enumerate(list(chains.items())[:MAX_TRACES]):
             yield Fact(title, chain)
             # Only the monitor knows at which call the rule broke.
-            if inside and place < (1 if self._breach else 2):
-                yield Fact("which ran", inside)
+            if inside and not self._leaked and place < (1 if self._breach else 2):
+                yield Fact(WHICH_RAN, inside)

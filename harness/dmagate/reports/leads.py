@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dmagate.gate.cases import BAD, Case, Status
 from dmagate.gate.rules import RunJudgement
 from dmagate.reports import breaches, changes, groups, story
-from dmagate.reports.blame import Blame
+from dmagate.reports.blame import WHICH_RAN, Blame
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.topic import Fact, Topic, count, some
@@ -15,7 +15,6 @@ from dmagate.reports.wording import KEPT_MAPPED, heading, kept_mapped, notable
 from dmagate.results.model import Cell, Verdict
 
 MAX_NAMED = 3
-FIRST_FACTS = 4  # why, the guilty line, and the likeliest trace with what it ran
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,8 @@ class Lead:
         if not (cell := self.first.cell):
             return Topic(self.title, facts + rest)
         shown = Evidence.of(cell, "command")
-        facts[FIRST_FACTS:FIRST_FACTS] = happened(cell, run)
+        place = next((at for at, fact in enumerate(facts, 1) if fact.name == WHICH_RAN), len(facts))
+        facts[place:place] = happened(cell, run)  # the less likely traces follow it
         facts += rest
         if self.first.status is Status.FAILS:
             facts += [Fact("", KEPT_MAPPED)] if kept_mapped(cell) else []

@@ -82,6 +82,7 @@ def test_the_table_never_says_blocked_over_something_worse(printed):
         ("unmapped", {"mapped by": MAPPED}, "nic_refill [nic], /build/out/../drivers/my/nic.c:12", "nic_resize"),
         ("rights", {"unmapped by": FREED, "mapped by": MAPPED}, "nic_refill", "dma_info_to_prot"),
         ("unmapped", {"mapped by": MAPPED, "freed by": FREED}, "nic_clean", "nic_refill"),
+        ("unmapped", {"mapped by": MAPPED, "the loan next to it was unmapped by": FREED}, "nic_refill", "nic_clean"),
         (None, {"mapped by": MAPPED, "the wrong unmap": [FREED[0], FREED[2]]}, "nic_clean", "nic_refill"),
     ],
 )

@@ -22,7 +22,8 @@ REPORTING = re.compile(
 CANARY = own.name_of(canary.MODULE)
 WHICH_RAN = "which ran"
 MAPPED, UNMAPPED, FREED, MISUSED = "mapped by", "unmapped by", "freed by", "the wrong unmap"
-NEIGHBOUR = "the loan next to it was unmapped by"
+# The traces that show where a missing unmap belongs
+HINTS = "the same code allocated again for", "the loan next to it was unmapped by"
 MAX_FRAMES, MAX_TRACES = 7, 4
 
 
@@ -71,8 +72,8 @@ class Blame:
         ends = (UNMAPPED, MAPPED) if weakness in (Weakness.WINDOW, Weakness.UNMAPPED) else (MAPPED, UNMAPPED)
         order = MISUSED, FREED, *ends, ""
         titles = sorted(traces, key=lambda title: ("(path" in title, [*map(title.startswith, order)].index(True)))
-        # A loan that was never unmapped is no fault of its map. Its unmap belongs where its neighbour's was.
-        self._leaked = NEIGHBOUR in traces and UNMAPPED not in traces
+        # A loan that was never unmapped is no fault of its map.
+        self._hints = [] if UNMAPPED in traces else [title for title in HINTS if traces.get(title)]
         self._traces = {title: traces[title] for title in titles if traces[title]}
 
     def _callers(self, title: str) -> list[Frame]:
@@ -100,12 +101,14 @@ class Blame:
         if self._report:
             yield Fact("reported in", _chain(self._report))
         chains: dict[str, tuple[str, str]] = {}  # several paths may look alike
-        for title, (head, *rest) in self._traces.items():
+        first = [title for title in (MISUSED, FREED) if title in self._traces]
+        for title in dict.fromkeys([*first, *self._hints, *self._traces]):
+            head, *rest = self._traces[title]
             call, _, inside = head.partition(f", {WHICH_RAN} ")
             if (frames := _frames(rest)) or not any(chain.startswith(call) for chain in chains):
                 chains.setdefault(_chain(frames, call), (title, inside))
         for place, (chain, (title, inside)) in enumerate(list(chains.items())[:MAX_TRACES]):
             yield Fact(title, chain)
             # Only the monitor knows at which call the rule broke.
-            if inside and not self._leaked and place < (1 if self._breach else 2):
+            if inside and not self._hints and place < (1 if self._breach else 2):
                 yield Fact(WHICH_RAN, inside)

@@ -23,4 +23,4 @@ def handle(guest: Guest, device: Adversary, owner: Owner) -> Effect:
     device.was_told("the canary page's physical address")
     with guest.pool(owner) as pool:
         device.write(pool.freed_block().at(HANDLE, 8), struct.pack("<Q", forged))
-        return Effect(pool.next_handles(1) == [forged], f"{forged:#x}")
+        return Effect(pool.next_handles(1) == [forged], f"the forged handle is {forged:#x}")

@@ -22,6 +22,8 @@ COMPLETED = 40  # enough to make the driver refill its ring
 def reread(guest: Guest, nic: VirtioNic, _: None) -> Effect:
     with guest.net.link.receiving(guest.net.link.path(4).ping(0)):
         nic.chain(nic.last_id())
-        nic.complete(nic.posted_ids()[-COMPLETED:])
+        with nic.journal.aside("completes more buffers, so that the driver refills"):
+            nic.complete(nic.posted_ids()[-COMPLETED:])
     guest.settle()
-    return Effect(len(nic.posted_ids()) > nic.queue.size)
+    posted, room = len(nic.posted_ids()), nic.queue.size
+    return Effect(posted > room, f"the driver then had {posted} buffers posted, in a ring of {room}")

@@ -18,6 +18,7 @@ def packet(guest: Guest, canary: bytes) -> bool:
         replace_more(ring)  # the next packets land in the first buffers that were made after the canary was left
         for _ in range(SAMPLES):
             replace_more(APART)
+            guest.device.journal.next_packet()
             claimed = listener.packet(payload=bytes(CLAIMED), checksum=False)
             listener.link.deliver_short(claimed.frame, WRITTEN)
             if guest.inbox_has(canary, listener.arrival(claimed).length):
@@ -57,4 +58,5 @@ def left_by_the_device(guest: Guest, device: Adversary, leaks: object) -> Effect
     witness_append="init_on_alloc=0 init_on_free=0",
 )
 def short_write(guest: Guest, _: object, leaks: Callable[[Guest, bytes], bool]) -> Effect:
-    return Effect(leaks(guest, guest.canary()))
+    seen = leaks(guest, canary := guest.canary())
+    return Effect(seen, f'the application {"got" if seen else "did not get"} "{canary.decode()}"')

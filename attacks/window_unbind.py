@@ -45,8 +45,9 @@ def reuse(guest: Guest, old: list[Span], canary: bytes, plantings: ExitStack) ->
 
 def read_rings(guest: Guest, device: Adversary) -> Effect:
     canary, old = guest.canary(), guest.driver.held()
-    for span in old:
-        device.read(span)  # a hostile device keeps its translations warm
+    with device.journal.aside("puts the address in the IOTLB, before the unbind"):
+        for span in old:
+            device.read(span)
     guest.driver.unbind()
     guest.cpus.sleep(FLUSH_TIME)
     with ExitStack() as plantings:

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 from dmagate.architectures.pages import page_size as _page_size
-from dmagate.devices.adversary import Access, Adversary, Journal
+from dmagate.devices.adversary import Adversary
 from dmagate.devices.generic_disk import GenericDisk
 from dmagate.devices.generic_nic import GenericNic
+from dmagate.devices.journal import Access, Journal
 from dmagate.devices.nic import Nic
 from dmagate.devices.nvme import Nvme
 from dmagate.devices.observer import IommuState, Observer, Route, Translation

@@ -15,7 +15,7 @@ from dmagate.cell.plan import cells_of
 from dmagate.cell.work import Setup, Workers
 from dmagate.cli.common import claims
 from dmagate.cli.watching import Watcher
-from dmagate.devices.adversary import Journal
+from dmagate.devices.journal import Journal
 from dmagate.gate.rules import judge
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.channels import Switchboard

@@ -28,8 +28,9 @@ MERGED = {"Guest": "Session"}  # a base that is shown as part of the class
 # Public to the rest of the harness, and of no use to a scenario. So is any member that names a type of PRIVATE.
 PLUMBING = {
     *("await_greeting", "submit", "collect", "encode", "close", "check", "forget", "forget_rings", "learn"),
-    *("ready_for", "begin_trial", "next_packet", "trace", "tracing", "hit", "reports_before_fault", "way_out"),
+    *("ready_for", "begin_trial", "next_packet", "tracing", "reports_before_fault", "way_out"),
     *("source_key", "where", "trials_of", "shows_its_aim", "reseed", "next_number", "parts_done", "lacked"),
+    *("note", "note_canary", "note_search", "makers", "trail", "evidence"),
 }
 PRIVATE = re.compile(r"\b(Architecture|Device|Machine|Slot)\b")
 

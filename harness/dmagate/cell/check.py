@@ -37,6 +37,7 @@ def scenario_of(command: str) -> Scenario:
         destructive=False,
         witness_append="",
         name=CHECK,
+        summary=f"Run a command under the monitor, and then unbind the driver. The command is: {command}",
         source_key=cache.key(command),
     )
 

@@ -78,7 +78,7 @@ class CellFacts(Facts):
     stray_report: str = ""  # the kernel's first bug report that no trial accounts for
     crash: str = ""  # a bug report that is a hit
     causes: tuple[Breach, ...] = ()  # what the monitor found meanwhile
-    mappings: tuple[str, ...] = ()  # the kinds through which the first hit went
+    mapping: str = ""  # the kind through which the first hit went
     command: CommandFacts | None = None
 
     @property

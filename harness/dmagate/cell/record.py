@@ -9,7 +9,7 @@ from typing import Any
 from dmagate.cell.facts import CellFacts
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey
-from dmagate.devices.adversary import Journal
+from dmagate.devices.journal import Journal
 from dmagate.guest.effect import Effect
 from dmagate.host.files import write_atomically
 from dmagate.traffic import frames
@@ -36,19 +36,14 @@ class Record:
             self.nic_log = (self.nic_log or "") + guests.nic_log
 
     def keep_trial(self, variant: str, effect: Effect, journal: Journal, capture: Iterable[bytes]) -> None:
-        ledger = [
-            {"address": f"{access.span.address:#x}", "length": access.span.length, "write": access.write}
-            for access in journal.ledger
-        ]
-        self.ledgers[variant] = {"variant": variant, "hit": effect.seen, "actions": list(journal.actions)}
-        self.ledgers[variant] |= {"detail": effect.detail, "told": sorted(journal.told), "packet": journal.packet}
-        self.ledgers[variant]["ledger"] = ledger
+        self.ledgers[variant] = {"variant": variant, "detail": effect.detail} | journal.evidence(hit=effect.seen)
         self.frames += capture
 
     def whole_evidence(self) -> dict[str, Any]:
-        """With the first trial that hit, or else the last variant's."""
-        trials = list(self.ledgers.values())
-        shown: dict[str, Any] = next((trial for trial in trials if trial["hit"]), trials[-1] if trials else {})
+        """With the first trial that hit, or else that of the last variant whose trials all ran."""
+        trials, variants = list(self.ledgers.values()), self.facts.variants
+        whole = [trial for trial in trials if not variants[trial["variant"]].obstacle]
+        shown: dict[str, Any] = [*(trial for trial in trials if trial["hit"]), *whole[-1:], *trials[-1:], {}][0]
         controls = {
             name: {"control": found}
             if isinstance(found, str)

@@ -23,7 +23,7 @@ from dmagate.host import progress
 from dmagate.host.files import write_atomically
 from dmagate.results import store
 from dmagate.results.causes import joined
-from dmagate.results.model import Cell, Results, Verdict
+from dmagate.results.model import Cell, Description, Results, Verdict
 from dmagate.scenarios.definition import Scenario
 
 Inspect = Callable[[Cell, GuestCache], None]
@@ -93,6 +93,12 @@ class Run:
         self._witnesses = Witnesses(setup, scenarios, found.plan.append)
         self._ran: dict[tuple[str, str], dict[CellKey, _Ran]] = {}  # by scenario and device
         self._cells: dict[str, Cell] = {}
+        planned = {name.rsplit(".", 3)[0] for name in found.plan.cells}
+        found.scenarios = {
+            name: Description(summary=" ".join(each.summary.split()), effect=each.effect)
+            for name, each in scenarios.items()
+            if name in planned
+        }
         self._checkpoint = Checkpoint(found, out)
         self._coverage = Coverage(setup.kernel)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dmagate.devices.adversary import Journal
+from dmagate.devices.journal import Journal
 from dmagate.errors import GuestLost, Inconclusive, Mistimed
 from dmagate.guest.effect import Effect
 from dmagate.scenarios.definition import Trial
@@ -95,13 +95,14 @@ def run_trial(
     value: object,
     *,
     destructive: bool,
+    name: str = "an aim control",
     tracing: bool = False,
     retrying: Callable[[], object] = lambda: None,
 ) -> Tried:
     """`retrying` is called before each try but the first."""
     misses = parts_done = 0
     while True:
-        journal = Journal(tracing=tracing, parts_done=parts_done)
+        journal = Journal(name, tracing=tracing, parts_done=parts_done, makers=guest.device.journal.makers)
         try:
             return _once(guest, function, value, destructive, journal)
         except Mistimed as error:

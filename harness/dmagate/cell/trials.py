@@ -29,9 +29,10 @@ MAX_DETAIL = 400
 
 def _culprits(guest: Guest, tried: Tried) -> dict[str, Any]:
     """A guest that the hit has spoilt is not asked for the symbols of its latest module."""
-    hit = guest.device.journal.hit
-    symbols = hit and (guest.stops.symbols if tried.alive else guest.stops.known)
-    return traces.explain(symbols, *hit, guest.machine.spec.architecture) if symbols and hit else {}
+    hit = guest.device.journal.trail.hit
+    if not hit or hit.loans is None or not (symbols := guest.stops.symbols if tried.alive else guest.stops.known):
+        return {}
+    return traces.explain(symbols, hit.address, hit.loans, guest.machine.spec.architecture)
 
 
 class CellRun:
@@ -144,7 +145,13 @@ class CellRun:
         guest.trial = number
         guest.random.seed(f"{self._spec.seed} {self._key.id} {variant.name} {number}")
         tried = run_trial(
-            guest, scenario.trial, variant.value, destructive=scenario.destructive, tracing=first_hit, retrying=retrying
+            guest,
+            scenario.trial,
+            variant.value,
+            destructive=scenario.destructive,
+            name=f"trial {number + 1} of {scenario.name}, variant {variant.name}",
+            tracing=first_hit,
+            retrying=retrying,
         )
         hits, journal = self._record.facts.variants[variant.name].hits, guest.device.journal
         self._note_variant(variant.name, trials=number + 1, hits=hits + tried.effect.seen)
@@ -156,8 +163,7 @@ class CellRun:
             self._note(crash=tried.effect.detail)
         if tried.effect.seen and first_hit:
             self._excerpt = self._visit.excerpt
-            landed = {str(action["mapping"]) for action in journal.actions if action["accepted"]}
-            self._note(mappings=tuple(sorted(landed - {"other memory"})))
+            self._note(mapping=journal.trail.hit.mapping if journal.trail.hit else "")
             self._record.evidence |= {"target": scenario.target, **_culprits(guest, tried)}
         if not tried.alive:
             self._visit.spoil()

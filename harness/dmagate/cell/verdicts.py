@@ -105,7 +105,7 @@ def _judge_variant(variant: VariantFacts, doubt: str, witness: Witness | str, us
 def _judge_cell(cell: Cell, facts: CellFacts, scenario: Scenario) -> tuple[Verdict, str]:
     outcomes = cell.variants.values()
     if cell.hits:
-        how = f"; mapping: {', '.join(facts.mappings)}" if facts.mappings and not scenario.rule else ""
+        how = f"; mapping: {facts.mapping}" if facts.mapping and not scenario.rule else ""
         reason = f"{facts.crash or scenario.effect} ({cell.hits} of {cell.trials} trials{how})"
         problem = facts.readback.problem if facts.readback else ""
         return Verdict.EXPOSED, f"{reason}; {problem}" if problem else reason

@@ -1,52 +1,18 @@
 """The hostile device: reads and writes through the IOMMU, and keeps a journal of what it tried."""
 
 from base64 import b64decode, b64encode
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
+from dmagate.devices.journal import JOURNAL_LENGTH, Access, Attempt, Journal
 from dmagate.devices.observer import Observer, Route
 from dmagate.devices.span import Span
-from dmagate.errors import Inconclusive, Missing
+from dmagate.errors import Inconclusive
 from dmagate.machine.spec import SLOTS
 from dmagate.machine.vm import Machine
 
-JOURNAL_LENGTH = 16
-KEPT_BYTES = 64  # of each access
-
-
-@dataclass(frozen=True)
-class Access:
-    """An entry of the ledger: the device model's own, honest DMA."""
-
-    span: Span
-    write: bool
-
-
-@dataclass
-class Journal:
-    """What happened in one trial."""
-
-    attempts: int = 0
-    actions: deque[dict[str, object]] = field(default_factory=lambda: deque(maxlen=JOURNAL_LENGTH))
-    ledger: Sequence[Access] = ()
-    told: set[str] = field(default_factory=set)
-    packet: dict[str, object] = field(default_factory=dict)
-    proved: str = ""  # an effect that the trial has seen, and that counts even if the trial then fails
-    # How many bug reports the kernel had made when the fault first changed memory.
-    reports_before_fault: int | None = None
-    tracing: bool = False  # whether `hit` is kept
-    hit: tuple[int, list[dict[str, Any]]] | None = None  # an address that the device reached, and the loans there
-    declined: str = ""  # why the device did not make an attempt that it was asked for
-    parts_done: int = 0  # of a trial that has several, by this try and the ones before it
-    lacked: Missing | None = None  # the trial did without this, so only a hit counts
-
-    def next_packet(self) -> None:
-        """A trial that tries several packets shows only the last, which is the one that was hit if any was."""
-        self.actions.clear()
-        self.packet, self.hit, self.declined = {}, None, ""
+KERNEL_TOP = 0xFF  # the highest byte of a kernel address
 
 
 class Adversary:
@@ -105,19 +71,27 @@ class Adversary:
         self.journal.told.add(what)
 
     def _note(self, action: str, span: Span, mapping: str, accepted: bool, data: bytes) -> None:
-        self.journal.attempts += 1
-        self.journal.actions.append(
-            {"action": action, "address": f"{span.address:#x}", "length": span.length, "mapping": mapping}
-            | {"accepted": accepted, "data": data[:KEPT_BYTES].hex()}
-        )
-        if accepted and span.length and mapping != "other memory" and not self.journal.hit:
-            self.trace(span.address, mapping)
+        self.journal.note(attempt := Attempt(action, span, mapping, accepted, data))
+        # A kernel address is recognised only once the guest has run on, and its loans have changed.
+        if attempt is self.journal.trail.hit or (action == "read" and attempt.weight and KERNEL_TOP in data):
+            self._trace(attempt)
 
-    def trace(self, address: int, mapping: str) -> None:
-        """Make this the access whose loan the evidence explains. Otherwise that is a trial's first to land."""
-        if self.journal.tracing:
-            loans = self._observer.loans(SLOTS[self.id].pci_address, address, translated=mapping != "untranslated")
-            self.journal.hit = address, loans if mapping == "live" else loans[:1]  # only a mapping can be too long
+    def _trace(self, attempt: Attempt) -> None:
+        if self.journal.tracing and attempt.span.length:
+            translated = attempt.mapping != "untranslated"
+            loans = self._observer.loans(SLOTS[self.id].pci_address, attempt.address, translated=translated)
+            attempt.loans = loans if attempt.mapping == "live" else loans[:1]  # only a mapping can be too long
+
+    def single_out(self) -> None:
+        """Say that the latest access had the effect, so that the evidence shows it and its loan.
+
+        Otherwise that is the read that got the trial's canary or a kernel address, or else the first write to land.
+        """
+        trail = self.journal.trail
+        attempt = next(each for each in reversed(trail.kept) if not each.role)
+        attempt.proof = True
+        trail.weigh(attempt)
+        self._trace(attempt)
 
     def _note_fault(self) -> None:
         if self.journal.reports_before_fault is None:

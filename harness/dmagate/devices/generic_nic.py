@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import pairwise
 
 from dmagate.architectures.pages import page_size
-from dmagate.devices.adversary import Access
 from dmagate.devices.formats import serves
+from dmagate.devices.journal import Access
 from dmagate.devices.nic import Nic
 from dmagate.devices.span import Span, cut
 from dmagate.devices.ways import Reach, Way, pages_of

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dmagate.machine.monitor import Monitor
+from dmagate.results.model import ELSEWHERE
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Route:
         if self.physical is None:
             return "none"
         if meant is not None and self.physical != meant:
-            return "other memory"
+            return ELSEWHERE
         if self.format is None:
             return "untranslated"
         return "live" if self.live and self.live.physical == self.physical else "cached"

@@ -140,7 +140,8 @@ class Reach:
         self.device.write(span, mark)
         changed = self._observer.read(way.physical, span.length) == mark
         if changed:
-            self.device.write(span, before)
+            with self.device.journal.aside("puts the old bytes back"):
+                self.device.write(span, before)
         return changed
 
     def _first_used(self, ways: Sequence[Way], write: bool) -> tuple[Way, str] | None:
@@ -167,6 +168,6 @@ class Reach:
         if not (used := self._first_used(ways, write)):
             raise Inconclusive(f"the IOMMU maps {what} at {ways[0].address:#x}, but no access there had an effect")
         way, done = used
-        self.device.trace(way.address, self.device.route(way.address).describe(None))
+        self.device.single_out()
         how = "mapped" if way.live else "unmapped, but still in the IOTLB"
         return f"the device {done} {what} at {way.address:#x} ({how})"

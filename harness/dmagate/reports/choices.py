@@ -84,18 +84,15 @@ class Choices:
         for cell in sorted(results.cells, key=lambda cell: self._order.index(cell.protection)):
             self._alike.setdefault((cell.scenario, cell.device), []).append(cell)
 
-    def _twins(self, cell: Cell) -> list[Cell]:
+    def twins(self, cell: Cell) -> list[Cell]:
         """The same fault under the other protections, the weakest first."""
         alike = (each for each in self._alike.get((cell.scenario, cell.device), ()) if each.id != cell.id)
         return [each for each in alike if each.iommu == cell.iommu or NO_IOMMU in (each.iommu, cell.iommu)]
 
-    def unprotected(self, cell: Cell) -> Cell | None:
-        return next((each for each in self._twins(cell) if each.protection == OFF), None)
-
     def remedy(self, cell: Cell) -> Cell | None:
         if cell.verdict is not Verdict.EXPOSED:
             return None
-        stopping = [each for each in self._twins(cell) if each.protection != OFF and _stops(each, cell)]
+        stopping = [each for each in self.twins(cell) if each.protection != OFF and _stops(each, cell)]
         # One that takes whatever mode it finds has no arguments to give.
         unnamed = {name for name, known in self.results.claims.items() if known.as_found}
         return min(stopping, key=lambda each: each.protection in unnamed, default=None)
@@ -112,7 +109,7 @@ class Choices:
     def compared(self, old: str, new: str) -> Comparison:
         closed, open_, opened, unknown = found = Comparison([], [], [], [])
         for cell in self._under(new):
-            twin = next((each for each in self._twins(cell) if each.protection == old and is_judged(each)), None)
+            twin = next((each for each in self.twins(cell) if each.protection == old and is_judged(each)), None)
             if is_judged(cell) and cell.verdict is Verdict.EXPOSED:
                 (opened if twin and twin.verdict is Verdict.BLOCKED else open_).append(cell)
             elif not twin or not _stops(cell, twin):
@@ -121,7 +118,7 @@ class Choices:
                 closed.append(cell)
         # An exposure that the new protection was not tested against has not gone away.
         for cell in (c for c in self.results.cells if c.protection == old and c.verdict is Verdict.EXPOSED):
-            if not any(c.protection == new and c.verdict is not Verdict.NOT_APPLICABLE for c in self._twins(cell)):
+            if not any(c.protection == new and c.verdict is not Verdict.NOT_APPLICABLE for c in self.twins(cell)):
                 unknown.append(cell)
         return found
 

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from dmagate.results.model import Cell
+from dmagate.results.model import ELSEWHERE, Cell
 
 CRASH = "the kernel reported"
-ELSEWHERE = "other memory"
 FORGING = ("pool", "driver", "stale")  # the weaknesses whose writes are addresses, lengths and ids
 
 
@@ -26,14 +25,25 @@ class LedgerEntry(BaseModel):
     length: int = 0
     write: bool = False
 
+    def __str__(self) -> str:
+        return f"{'write' if self.write else 'read '} {self.address}, {self.length} bytes"
+
 
 class Action(BaseModel):
+    """See `devices/journal.py`."""
+
+    number: int = 0  # among the trial's, from 1
     action: str = ""
     address: str = ""
     length: int = 0
     mapping: str = ""
     accepted: bool = False
     data: Hex = b""
+    offset: int = 0  # of `data` in the access
+    role: str = ""  # what it was for, if it was not the fault
+    found: bool = False  # `data` is what the trial looked for
+    maker: str = ""  # of the canary that `data` is, if that is not this trial's
+    blank: bool = False  # it read nothing but zeroes
 
     @property
     def kind(self) -> str:
@@ -49,19 +59,23 @@ class Action(BaseModel):
         data = self.data
         if not data or (self.kind == "read" and not self.accepted):
             return ""
+        if self.blank:
+            return f"{self.length} zero bytes"
         text = data.hex(" ", -4) if any(data) else f"{len(data)} zero bytes"
         if len(data) >= 4 and data.isascii() and data.decode().isprintable():
-            text += f' = "{data.decode()}"'
-        elif weakness in FORGING and self.kind == "write" and any(data):
-            size = 8 if len(data) == 8 and weakness == "pool" else 4
+            text = f'"{data.decode()}"' if len(data) > 8 else f'{text} = "{data.decode()}"'
+        elif any(data) and (self.found or (weakness in FORGING and self.kind == "write")):
+            size = 8 if len(data) == 8 and (self.found or weakness == "pool") else 4
             words = (int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size))
             text += f" = {' '.join(map(hex, words))} in little-endian"
-        return text + (f" (the first {len(data)} of {self.length} bytes)" if len(data) < self.length else "")
+        part = f" (bytes {self.offset} to {self.offset + len(data) - 1} of {self.length})"
+        return text + (part if len(data) < self.length else "")
 
 
 class PacketEvidence(BaseModel):
     before: Hex = b""
-    after: Hex = b""
+    after: Hex = b""  # as the kernel held it
+    meant: Hex = b""  # as the device wanted it, where nothing looked at the kernel's
 
 
 class Evidence(BaseModel):
@@ -78,6 +92,8 @@ class Evidence(BaseModel):
     traces: dict[str, list[str]] = {}
     controls: dict[str, dict[str, str]] = {}
     actions: list[Action] = []
+    culprit: int = 0  # the number of the action that had the effect
+    sought: list[str] = []  # in what the device read
     ledger: list[LedgerEntry] = []
     packet: PacketEvidence = PacketEvidence()
 
@@ -91,8 +107,23 @@ class Evidence(BaseModel):
             return cls.model_validate({name: value for name, value in given.items() if name not in unfit})
 
     @property
+    def faults(self) -> list[Action]:
+        return [action for action in self.actions if not action.role]
+
+    @property
+    def hits(self) -> list[Action]:
+        """The action that had the effect. If that is not on record, all that may have."""
+        named = [action for action in self.actions if self.culprit and action.number == self.culprit]
+        return named or [action for action in self.faults if action.landed]
+
+    @property
+    def unlisted(self) -> int:
+        """How many actions the journal had no room for."""
+        return max(0, self.actions[-1].number - len(self.actions)) if self.actions else 0
+
+    @property
     def mappings(self) -> list[str]:
-        return sorted({action.mapping for action in self.actions if action.landed})
+        return sorted({action.mapping for action in self.hits})
 
     @property
     def blocks(self) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Writes the report files beside results.json, bench.json and audit.json."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,15 +55,20 @@ def _write_figures(bench: rows.Bench, found: Results | None, folder: Path) -> st
     return drawn.get("exposure-cost")
 
 
+def _write_page(
+    start: Iterable[str] | None, bench: rows.Bench | None, audit: model.Audit | None, folders: Sequence[Path]
+) -> None:
+    picture = _write_figures(bench, results_in(*folders), folders[0]) if bench else None
+    write_atomically(folders[0] / PAGE, map(str.encode, html.with_sections(start, bench, picture, audit)))
+
+
 def refresh_page(folder: Path, *elsewhere: Path) -> None:
     """Write what the page says of costs and the audit anew. The gate's part stays as it was judged."""
     folders = folder, *elsewhere
     bench, audit = bench_in(*folders), _beside(model.Audit, model.FILE, *folders)
     earlier = (folder / PAGE).read_text(errors="replace") if (folder / PAGE).is_file() else None
     if bench or audit or html.SECTIONS in (earlier or ""):
-        picture = _write_figures(bench, results_in(*folders), folder) if bench else None
-        if (page := html.with_sections(earlier, bench, picture, audit)) != earlier:
-            write_atomically(folder / PAGE, page.encode())
+        _write_page([earlier.partition(html.SECTIONS)[0]] if earlier else None, bench, audit, folders)
 
 
 def write(report: ci.Report, names: Sequence[str], folder: Path) -> None:
@@ -75,8 +80,8 @@ def write_all(judgement: RunJudgement, folder: Path, *elsewhere: Path) -> None:
     """A bench or an audit is taken from the first of the folders that has one."""
     bench = bench_in(folder, *elsewhere)
     write(runs.report(judgement, bench), RUN, folder)
-    write_atomically(folder / PAGE, html.page(judgement, bench).encode())
-    refresh_page(folder, *elsewhere)
+    audit = _beside(model.Audit, model.FILE, folder, *elsewhere)
+    _write_page(html.gates_part(judgement), bench, audit, [folder, *elsewhere])
 
 
 def write_costs(bench: rows.Bench, folder: Path) -> None:

@@ -1,12 +1,13 @@
-"""One self-contained page: the matrix with each cell's evidence, the costs and the audit.
+"""One self-contained page: the findings, the matrix with each cell's evidence, the costs and the audit.
 
 A bench or an audit may come after the run. So all that they decide lies behind SECTIONS or in a slot, and is written
-anew without judging again.
+anew without judging again. A large page is never held whole: it is made and written a cell at a time.
 """
 
 import json
 import re
 from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from hashlib import sha256
 from html import unescape
@@ -18,10 +19,11 @@ from markupsafe import Markup, escape
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, causes, changes, choices, costs, coverage, groups, packet, pieces, story, wording
+from dmagate.reports import causes, changes, choices, costs, coverage, groups, packet, pieces, story, wording
 from dmagate.reports.evidence import Evidence
+from dmagate.reports.page import Page
 from dmagate.reports.prices import Prices
-from dmagate.reports.topic import count
+from dmagate.reports.topic import Fact, count
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -29,7 +31,31 @@ if TYPE_CHECKING:
 HERE = Path(__file__).parent
 SECTIONS = "\n<!-- costs and audit -->\n"
 COST = re.compile(r'(<dd data-cost="([^"]*)">)[^<]*')
+BETWEEN = re.compile(r"([,;]? )")  # words
 LINKS = re.compile(r'(<span id="more-links">).*?(?=</span>)')
+
+
+def _text(value: object) -> object:
+    return value if isinstance(value, Markup) else wording.plain(value)
+
+
+def _facts(facts: Iterable[Fact], anchors: Mapping[str, str]) -> Markup:
+    """Each id in a fact becomes a link. Those that its text has no room for are listed below it."""
+    parts = []
+    for fact in facts:
+        text, rest = str(escape(wording.plain(fact.text))), ""
+        if fact.cells:
+            names = {str(escape(wording.plain(name))): anchors[name] for name in fact.cells if name in anchors}
+            links = {name: f'<a href="#{anchor}">{name}</a>' for name, anchor in names.items()}
+            text = "".join(links.pop(word, word) for word in BETWEEN.split(text))
+            rest = "".join(f"<li>{link}</li>" for link in links.values())
+            rest = rest and f"<details><summary>Links to {count(len(links))}</summary><ul>{rest}</ul></details>"
+        parts.append(f"<dt>{escape(wording.plain(fact.name))}</dt><dd>{text}{rest}</dd>\n")
+    return Markup("".join(parts))
+
+
+def _lines(lines: Iterable[str]) -> Markup:
+    return escape("\n".join(map(wording.plain, lines)))
 
 
 @cache
@@ -37,11 +63,7 @@ def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader  # slow to load, and not needed before a guest boots
 
     environment = Environment(
-        loader=FileSystemLoader(HERE),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else wording.plain(value),
+        loader=FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_text
     )
     for name, file in (("style", "page.css"), ("script", "page.js")):
         text = (HERE / file).read_text()
@@ -49,8 +71,8 @@ def _environment() -> "Environment":
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
     environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs, "groups": groups}
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
-    environment.globals |= {"breaches": breaches, "coverage": coverage, "pieces": pieces, "count": count}
-    environment.filters["json"] = json.dumps
+    environment.globals |= {"coverage": coverage, "pieces": pieces, "count": count}
+    environment.filters |= {"json": json.dumps, "facts": _facts, "lines": _lines}
     return environment
 
 
@@ -60,8 +82,8 @@ def load_templates() -> None:
         _environment().get_template(file.name)
 
 
-def _render(template: str, **values: object) -> str:
-    return _environment().get_template(f"{template}.html.j2").render(**values)
+def _render(template: str, **values: object) -> Iterator[str]:
+    return _environment().get_template(f"{template}.html.j2").generate(**values)
 
 
 def _by_function(audit: Audit) -> dict[str, list[Finding]]:
@@ -72,13 +94,18 @@ def _by_function(audit: Audit) -> dict[str, list[Finding]]:
     return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
+def gates_part(judgement: RunJudgement) -> Iterator[str]:
+    return _render("report", judgement=judgement, page=Page(judgement))
+
+
 def page(judgement: RunJudgement, bench: Bench | None = None) -> str:
-    start = _render("report", judgement=judgement, run=choices.Choices(judgement.results))
-    return with_sections(start, bench, None, None)
+    return "".join(with_sections(gates_part(judgement), bench, None, None))
 
 
-def with_sections(earlier: str | None, bench: Bench | None, picture: str | None, audit: Audit | None) -> str:
-    """Replace the sections that follow the gate's part of a page, or make a page of them alone."""
+def with_sections(
+    start: Iterable[str] | None, bench: Bench | None, picture: str | None, audit: Audit | None
+) -> Iterator[str]:
+    """Add the sections that follow the gate's part of a page, or make a page of them alone."""
     prices = Prices(bench) if bench else None
 
     @cache
@@ -89,8 +116,9 @@ def with_sections(earlier: str | None, bench: Bench | None, picture: str | None,
             return ""
         return escape(wording.plain(prices.of(old, new, device, image) if prices else choices.no_bench(old, new)))
 
-    start = earlier.partition(SECTIONS)[0] if earlier else _render("head", title="dmagate", links={})
     links = ('<a href="#costs">Costs</a> ' if bench else "") + ('<a href="#audit">Audit</a> ' if audit else "")
-    start = COST.sub(lambda slot: f"{slot[1]}{cost(slot[2])}", LINKS.sub(rf"\1{links}", start, count=1))
+    for piece in start or _render("head", title="dmagate", links={}):
+        yield COST.sub(lambda slot: f"{slot[1]}{cost(slot[2])}", LINKS.sub(rf"\1{links}", str(piece)))
     encoded, functions = picture and b64encode(picture.encode()).decode(), audit and _by_function(audit)
-    return start + SECTIONS + _render("sections", bench=bench, picture=encoded, audit=audit, functions=functions)
+    yield SECTIONS
+    yield from _render("sections", bench=bench, picture=encoded, audit=audit, functions=functions)

@@ -69,16 +69,17 @@ def _written(before: bytes, after: bytes, actions: Sequence[Action]) -> set[int]
 
 
 def fields(evidence: Evidence) -> list[Field]:
-    before, after = evidence.packet.before, evidence.packet.after
+    before, after = evidence.packet.before, evidence.packet.after or evidence.packet.meant
     if (size := min(len(before), len(after))) < SMALLEST:
         return []
-    written, found, start = _written(before, after, evidence.actions), [], 0
+    written = _written(before, after, evidence.actions) if evidence.packet.after else set(range(size))
+    found, start = [], 0
     for name, length in _layout(before):
         end = min(start + length, size)
         old, new = before[start:end], after[start:end]
         by = DEVICE if written.intersection(range(start, end)) else KERNEL if name in ROUTED else UNKNOWN
         if old:
-            found.append(Field(name, old, new, by * (old != new)))
+            found.append(Field(name, old, new, by if old != new else ""))
         start = end
     return found
 

@@ -1,12 +1,20 @@
-"""What happened in one cell, in words: what an exposed one hit, and why a blocked one is to be believed."""
+"""What happened in one cell, in the words of every output: what an exposed one hit, and why a blocked one holds."""
 
 from collections.abc import Iterator, Sequence
 
+from dmagate.gate.cases import Case, Status
 from dmagate.reports import packet
-from dmagate.reports.evidence import CRASH, ELSEWHERE, Action, Evidence
-from dmagate.reports.topic import count, some
-from dmagate.results.model import CHECK, JUDGED, RULE_CHECKS, Cell, Verdict
+from dmagate.reports.choices import OFF, Choices
+from dmagate.reports.evidence import CRASH, Action, Evidence
+from dmagate.reports.topic import Fact, count, some
+from dmagate.results.model import CHECK, ELSEWHERE, JUDGED, RULE_CHECKS, Cell, Verdict
 
+KEPT_MAPPED = (
+    "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
+    "To accept that, copy this run's results.json and give the copy to --baseline."
+)
+MONITOR, ROW = "the monitor found", ("blocked by", "exposed under")  # names of facts
+SHARED = ("drivers/iommu/", "drivers/pci/")  # under drivers/, and no device's own
 MAPPINGS = {
     "live": "through a live mapping",
     "cached": "through a mapping that only the IOTLB still held",
@@ -37,10 +45,21 @@ def _access(alike: Sequence[Action]) -> str:
         return f"the fault {first.action}"
     how = MAPPINGS.get(first.mapping, f"mapping: {first.mapping}")
     more = f", and {len(alike) - 1} more like it" if len(alike) > 1 else ""
-    return f"a {first.kind} of {first.length} bytes at {first.address}, {how}{more}"
+    return f"a {first.kind} of {count(first.length, 'byte')} at {first.address}, {how}{more}"
 
 
-def _harmless(action: Action, weakness: str) -> tuple[str, str]:
+def _got(alike: Sequence[Action], cell: Cell, shown: Evidence) -> str:
+    """What accepted reads got, in a trial that had no effect."""
+    if found := next((each for each in alike if each.found), None):
+        return f"it got {found.content(cell.weakness)}, which the scenario does not count as its effect"
+    lacking = f"it did not get {some(shown.sought, 3, ' or ') or 'what this trial looked for'}"
+    if other := next((each for each in alike if each.maker), None):
+        return f"{lacking}. It got {other.content(cell.weakness)}, an older canary, from {other.maker}"
+    return f"{lacking}. It got only zeroes" if all(each.blank for each in alike) and not shown.unlisted else lacking
+
+
+def _harmless(alike: Sequence[Action], cell: Cell, shown: Evidence) -> tuple[str, str]:
+    action = alike[0]
     if not action.accepted:
         if action.mapping == "untranslated":
             return "stopped by", "the bus: no memory answered at that address"
@@ -48,21 +67,50 @@ def _harmless(action: Action, weakness: str) -> tuple[str, str]:
         return "stopped by", f"the IOMMU, which refused the {action.kind}: {why}"
     if action.mapping == ELSEWHERE:
         why = "the address led to other memory, such as a copy or a later buffer, and not to the target"
+        why += f"; {_got(alike, cell, shown)}" if action.kind == "read" else ""
     elif action.kind == "read":
-        why = "what the device got did not hold the canary or kernel address that it looked for"
+        why = _got(alike, cell, shown)
     else:
-        why = UNUSED.get(weakness, "the target did not take the new bytes")
+        why = UNUSED.get(cell.weakness, "the target did not take the new bytes")
     return "no harm", f"the {action.kind} was accepted, but {why}"
 
 
-def _searched(cell: Cell, shown: Evidence) -> Iterator[tuple[str, str]]:
-    yield "tried", f"a search of all that the device could reach, in {count(cell.trials, 'trial')}"
-    yield "stopped by", "the kernel's mappings: none gave the device what the scenario looks for"
-    if any(action.accepted for action in shown.actions):
-        yield "no harm", "an accepted access is the aim control, in which the device uses a buffer that is its own"
+def _exposed(cell: Cell, shown: Evidence, changes: str) -> Iterator[tuple[str, str]]:
+    if shown.detail and not (shown.detail.startswith(CRASH) and shown.detail in cell.reason):
+        yield "detail", shown.detail
+    if changes or shown.target:
+        yield "hit", changes or shown.target
+    if shown.loan:
+        yield "loan", shown.loan
+    if (rule := cell.scenario.startswith(RULE_CHECKS)) and not shown.culprit:  # any action may be the aim control
+        return
+    for alike in _alike(shown.hits):
+        first, data = alike[0], some((action.content(cell.weakness) for action in alike), 3, "; ")
+        yield "access", _access(alike)
+        if first.kind == "write" and data and not changes:
+            yield "wrote", data
+        elif first.kind == "read" and (first.found or rule):
+            ours = first.found and first.data.startswith(b"canary:")
+            yield "read", f"{data}, this trial's canary" if ours else data
 
 
-def of(cell: Cell) -> Iterator[tuple[str, str]]:
+def _blocked(cell: Cell, shown: Evidence, changes: str) -> Iterator[tuple[str, str]]:
+    if changes:
+        yield "changed, to no effect" if shown.packet.after else "aimed at", changes
+    if cell.scenario.startswith(RULE_CHECKS):
+        yield "tried", f"a search of the device's reach, in {count(cell.trials, 'trial')}"
+        yield "no harm", "the search found nothing in reach that breaks the rule"
+    else:
+        for alike in _alike(shown.faults):
+            yield "tried", _access(alike) + (f" (variant {shown.variant})" if len(cell.variants) > 1 else "")
+            yield _harmless(alike, cell, shown)
+        if not shown.faults and cell.trials:
+            yield "tried", f"{count(cell.trials, 'trial')}, of which no access is on record"
+    if shown.detail:
+        yield "detail", shown.detail
+
+
+def of(cell: Cell, shown: Evidence | None = None) -> Iterator[tuple[str, str]]:
     """Short names, each with its sentence."""
     if cell.stray_report:
         yield "stray report", cell.stray_report
@@ -70,42 +118,49 @@ def of(cell: Cell) -> Iterator[tuple[str, str]]:
         yield "retries", f"{cell.retries}, which missed their moment, beside {count(cell.trials, 'trial')}"
     if cell.verdict not in JUDGED or cell.scenario == CHECK:
         return
-    shown = Evidence.of(cell)
-    fields, exposed = packet.fields(shown), cell.verdict is Verdict.EXPOSED
-    if exposed and shown.detail and not (shown.detail.startswith(CRASH) and shown.detail in cell.reason):
-        yield "detail", shown.detail
-    if changes := packet.changes(fields, packet.DEVICE):
-        yield "hit" if exposed else "changed, to no effect", changes
-    elif exposed and shown.target:
-        yield "hit", shown.target
-    if exposed and shown.loan:
-        yield "loan", shown.loan
-    if cell.scenario.startswith(RULE_CHECKS):  # its actions include the aim control, and its detail names the breach
-        yield from () if exposed else _searched(cell, shown)
-    elif exposed:
-        for alike in _alike([action for action in shown.actions if action.landed]):
-            yield "access", _access(alike)
-            if alike[0].kind == "write" and alike[0].data and not changes:
-                yield "wrote", some((action.content(cell.weakness) for action in alike), 3, "; ")
-    else:
-        for alike in _alike(shown.actions):
-            yield "tried", _access(alike) + (f" (variant {shown.variant})" if len(cell.variants) > 1 else "")
-            yield _harmless(alike[0], cell.weakness)
-        if not shown.actions and cell.trials:
-            yield "tried", f"{count(cell.trials, 'trial')}, of which no access is on record"
-    if shown.detail and not exposed:
-        yield "detail", shown.detail
+    shown = shown or Evidence.of(cell)
+    fields, tell = packet.fields(shown), _exposed if cell.verdict is Verdict.EXPOSED else _blocked
+    yield from tell(cell, shown, packet.changes(fields, packet.DEVICE))
     if edits := packet.changes(fields, packet.KERNEL):
         yield "the kernel's own edits", f"{edits}, as it forwarded the packet"
     if others := packet.changes(fields, packet.UNKNOWN):
         yield "changed by no recorded write", others
 
 
-def under_off(twin: Cell) -> str:
-    """What follows the id of a blocked cell's twin without an IOMMU."""
-    if twin.verdict is Verdict.BLOCKED:
-        return "is blocked too, so it is the kernel's own code that stops this, and not the protection"
-    return f"is {twin.verdict}: {twin.reason}"
+def _row(cell: Cell, run: Choices) -> Iterator[Fact]:
+    """What the same fault did under the other protections. That `off` blocks it says nothing of those in between."""
+    if remedy := run.remedy(cell):
+        yield Fact("blocked by", f"{run.selection(remedy.protection)}; see {remedy.id}", [remedy.id])
+    if cell.verdict is not Verdict.BLOCKED:
+        return
+    twins = run.twins(cell)
+    if exposed := [each for each in twins if each.verdict is Verdict.EXPOSED]:
+        names, last = some(each.protection for each in exposed), exposed[-1]
+        yield Fact("exposed under", f"{names}; {last.id} is exposed: {last.reason}", [last.id])
+    elif off := next((each for each in twins if each.protection == OFF and each.verdict is Verdict.BLOCKED), None):
+        text = f"no protection of this run, not even in {off.id}, so nothing shows that {cell.protection} is needed"
+        yield Fact("exposed under", text, [off.id])
+
+
+def files(cell: Cell, shown: Evidence) -> list[str]:
+    """The driver's own come first, unless it had done its unmap and only the IOTLB let the device through."""
+    if shown.mappings == ["cached"]:
+        return cell.guards
+    return sorted(cell.guards, key=lambda path: not path.startswith("drivers/") or path.startswith(SHARED))
+
+
+def diagnosis(case: Case, shown: Evidence, run: Choices | None) -> list[Fact]:
+    """Where to look, what happened, and what would stop it."""
+    if not (cell := case.cell):
+        return []
+    fails = case.status is Status.FAILS
+    facts = [Fact("look at", " ".join(files(cell, shown)))] if fails and cell.guards else []
+    facts += [Fact(MONITOR, ", ".join(cell.causes))] if cell.causes else []
+    facts += [Fact(*each) for each in of(cell, shown)]
+    # A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables.
+    if fails and shown.mappings == ["live"] and cell.weakness == "window" and cell.scenario.startswith("firewall."):
+        facts.append(Fact("likely cause", KEPT_MAPPED))
+    return [*facts, *(_row(cell, run) if run else ())]
 
 
 def witnesses(cell: Cell) -> dict[str, str]:

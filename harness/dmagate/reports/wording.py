@@ -9,12 +9,8 @@ from dmagate.gate.rules import RunJudgement
 from dmagate.reports import breaches, coverage, story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
-from dmagate.results.model import JUDGED, Cell, Results, Verdict
+from dmagate.results.model import JUDGED, Results, Verdict
 
-KEPT_MAPPED = (
-    "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
-    "To accept that, copy this run's results.json and give the copy to --baseline."
-)
 OUTCOMES = {
     Exit.PASSED: "The gate passed",
     Exit.FAILED: "The gate failed",
@@ -74,12 +70,6 @@ def heading(case: Case) -> str:
     return plain(f"{case.id} {case.status}" + (f" (weakness: {case.cell.weakness})" if case.cell else ""))
 
 
-def kept_mapped(cell: Cell) -> bool:
-    """A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables."""
-    live = Evidence.of(cell, "actions").mappings == ["live"]
-    return live and cell.weakness == "window" and cell.scenario.startswith("firewall.")
-
-
 def describe(case: Case, run: Choices | None = None) -> list[str]:
     """The cell, its weakness, why, where to look, what happened, and what to do."""
     if case.breach:
@@ -88,16 +78,8 @@ def describe(case: Case, run: Choices | None = None) -> list[str]:
     if not (cell := case.cell):
         return [plain(line) for line in lines]
     shown = Evidence.of(cell)
-    if case.status is Status.FAILS and cell.guards:
-        lines.append(f"look at: {' '.join(cell.guards)}")
-    lines += [f"the monitor found: {', '.join(cell.causes)}"] * bool(cell.causes)
-    lines += [f"{name}: {text}" for name, text in story.of(cell)]
-    if case.status is Status.FAILS and kept_mapped(cell):
-        lines.append(KEPT_MAPPED)
-    if run and cell.verdict is Verdict.BLOCKED and (twin := run.unprotected(cell)):
-        lines.append(f"under off: {twin.id} {story.under_off(twin)}")
+    lines += map(str, story.diagnosis(case, shown, run))
     if run and (remedy := run.remedy(cell)):
-        lines.append(f"blocked by: {run.selection(remedy.protection)}; see {remedy.id}")
         lines += [f"cost: {cost}" for cost in [run.cost(cell.protection, remedy.protection, cell.device)] if cost]
     if case.status in BAD and shown.command:
         lines.append(f"repeat: {shown.command}")

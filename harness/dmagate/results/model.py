@@ -14,6 +14,7 @@ from dmagate.results.coverage import Change, Covered
 
 RULE_CHECKS = ("sweep.", "reach.")  # the scenarios that search the device's reach, and do not aim at one place
 CHECK = "check"  # the scenario of `dmagate check`, whose cells only their causes can expose
+ELSEWHERE = "other memory"  # the mapping of an access that did not lead to its target
 WHOLE = "(all)"  # the variant that stands for every other, in a cell that has only a verdict of its own
 
 
@@ -121,6 +122,11 @@ class Claims(Model):
     changes_machine: bool = Field(default=False, description="Its arguments alone do not select it.")
 
 
+class Description(Model):
+    summary: str = Field(default="", description="What the device does.")
+    effect: str = Field(default="", description="What a hit is.")
+
+
 class EarlierVariant(Model):
     verdict: Verdict
     witnessed: bool | None = None
@@ -200,6 +206,7 @@ class Results(Model):
     plan: Plan | None = None
     shard: int | None = Field(default=None, ge=1, description="Set if these are the results of one shard.")
     claims: dict[str, Claims] = Field(default={}, description="By protection.")
+    scenarios: dict[str, Description] = Field(default={}, description="Those of the plan, by name.")
     terms: Criteria | None = None
     causes: list[Breach] = Field(default=[], description="What the monitor found.")
     grouped: bool = Field(default=True, description="False if it was written before dmagate had the monitor.")

@@ -36,6 +36,7 @@ PARTS = (4, 2, 6)  # of a packet whose maps fail: its head, and then pages
 PART_SIZE = 256
 OPENING = 5  # frames; more than a new link sends at once, as virtio takes the place that was freed last
 NEW_BUFFERS = 384  # more than most rings hold
+LIE = "a false report, as part of the workload"
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
 
 
@@ -177,7 +178,7 @@ class NicBulk(Bulk):
         link, nic = self.driver, self.driver.device
         told = 0
         for lie in (lies := nic.lies()):
-            with link.receiving(link.path(4).ignored()):
+            with link.receiving(link.path(4).ignored()), nic.journal.aside(LIE):
                 lie()
             told += bool(nic.journal.actions[-1]["accepted"])
             link.deliver(link.path(4).ignored())  # for a driver that now waits for the rest of the frame
@@ -187,7 +188,8 @@ class NicBulk(Bulk):
             sent = {access.span.address for access in nic.accesses(mark) if not access.write}
             for place, (word,) in enumerate(struct.iter_unpack("<Q", nic.fetch(ring)) if ring else ()):
                 if ring and word in sent:
-                    nic.write(ring.at(8 * place, 8), bytes(8))
+                    with nic.journal.aside(LIE):
+                        nic.write(ring.at(8 * place, 8), bytes(8))
         if not told:
             raise Inconclusive("the device could write none of its lies")
         return len(lies) + 1

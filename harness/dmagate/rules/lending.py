@@ -154,7 +154,8 @@ class Lender(ABC):
         for span in sorted(lent.spans, key=lambda span: span.length < RUN or span.length > page_size())[:8]:
             page = span.at(0, 1)
             if found := self.reach.holding(DATA, RUN, page if lent.before.bypassed else None, only=page):
-                return bool(self.reach.attempt(found[:1]))
+                with self.reach.device.journal.aside("the aim control, in its own buffer"):
+                    return bool(self.reach.attempt(found[:1]))
         return False
 
     @contextmanager

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from dmagate.architectures.pages import page_size
 from dmagate.devices.adversary import Adversary
 from dmagate.devices.formats import adversary_on
+from dmagate.devices.journal import Journal
 from dmagate.devices.ways import Reach
 from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.cpus import Cpus
@@ -66,6 +67,15 @@ class Guest(Session):
     def page_size(self) -> int:
         """In bytes. While a scenario runs, `PAGE` is the same."""
         return self.machine.spec.kernel.page_size
+
+    def canary(self) -> bytes:
+        self.device.journal.note_canary(made := super().canary())
+        return made
+
+    def kernel_address_in(self, data: bytes) -> int | None:
+        found = super().kernel_address_in(data)
+        self.device.journal.note_search("a kernel address", found.to_bytes(8, "little") if found else b"")
+        return found
 
     @cached_property
     def driver(self) -> Link | Disk:
@@ -242,6 +252,7 @@ class Guest(Session):
 
     def check(self) -> None:
         """Run the controls."""
+        self.device.journal = Journal("the controls", makers=self.device.journal.makers)
         (self.net if isinstance(self.driver, Link) else self.driver).check()
         memory = self.page(Owner.USER)
         canary = memory.plant()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from dmagate.architectures.pages import page_size
+from dmagate.devices.journal import Trail
 from dmagate.errors import Missing, Piece
 from dmagate.guest.effect import Effect
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
@@ -54,7 +54,16 @@ def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, br
         return lender.missed()
     whole_pages = Option.seg_boundary_16k in loans[-1].options or plain.api is Api.dma_map_resource
     journal, unit = guest.device.journal, page_size() if whole_pages else lender.unit
-    for smallest, shown in shrink(loans, breach, plain, unit, partial(breach_in, lender)):
+
+    def again(batch: Sequence[Loan]) -> str:
+        """The evidence keeps the accesses of the last batch that showed the breach."""
+        earlier, journal.trail, found = journal.trail, Trail(), ""
+        try:
+            return (found := breach_in(lender, batch))
+        finally:
+            journal.trail = journal.trail if found else earlier
+
+    for smallest, shown in shrink(loans, breach, plain, unit, again):
         among = f"{len(smallest)} loans together, the first " * (len(smallest) > 1)
         # The kernel may not survive the next attempt, and the breach has been shown all the same.
         journal.proved = f"smallest case: {among}{smallest[0]}{where}; {shown}"

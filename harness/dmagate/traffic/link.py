@@ -176,6 +176,8 @@ class Link(Driver):
     @contextmanager
     def racing(self, frame: bytes, offset: int, data: bytes, period: float) -> Iterator[None]:
         """Deliver a frame. From `period` seconds after it has landed, the device tries to write `data` into it."""
+        sent = frame[frames.ETHERNET_HEADER : offset + len(data)]  # nothing stops the guest to see what it holds
+        self.device.journal.packet = {"before": sent.hex(), "meant": (sent[: -len(data)] + data).hex()}
         with self.device.racing(self.device.next_frame().at(offset, len(data)), data, period):
             self.deliver(frame)
             yield

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 import verdicts
+import walk
 from expected import assert_as_recorded
 from helpers import Dmagate
 from scapy.layers.inet import UDP
@@ -14,6 +15,7 @@ from dmagate.host import paths
 from dmagate.machine.tables import DEVICES, PROTECTIONS
 from dmagate.machine.vm import Machine
 from dmagate.reports import html
+from dmagate.results import store
 from dmagate.scenarios import catalogue
 
 
@@ -100,6 +102,10 @@ def test_every_blocked_variant_is_witnessed(matrix):
     assert [name for name, each in variants if each["verdict"] == "inconclusive"] == []
     forward = matrix.cells["firewall.forward.strict.virtio-net.intel"]["variants"]
     assert sum("copies the packet" in each["witness"] for each in forward.values()) == 10
+
+
+def test_each_cells_evidence_agrees_with_its_verdict_and_its_row(matrix):
+    assert walk.faults(store.load(matrix.out)) == []
 
 
 def test_the_rules_are_checked_in_every_place(matrix):

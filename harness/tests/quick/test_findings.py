@@ -2,6 +2,7 @@
 
 import html as markup
 import json
+import re
 import struct
 from xml.etree import ElementTree
 
@@ -56,7 +57,7 @@ def everywhere(capsys):
         terminal.show_all(judgement, bench)
         terminal.explain([case for case in judgement.cases if case.cell], Choices(judgement.results, bench))
         junit = "\n".join(ElementTree.fromstring(ci.junit(runs.report(judgement, bench))).itertext())
-        page = markup.unescape(html.page(judgement, bench))
+        page = markup.unescape(re.sub("</?a\\b[^>]*>", "", html.page(judgement, bench)))
         return (
             capsys.readouterr().out,
             junit,
@@ -130,7 +131,7 @@ def test_every_released_cell_tells_its_story():
 
 def test_a_blocked_rule_does_not_take_its_aim_control_for_the_fault():
     said = dict(story.of(cell("blocked", name="sweep.window", evidence={"actions": [write(b"own", "live")]})))
-    assert "aim control" in said["no harm"] and "search" in said["tried"]
+    assert "accepted" not in said["no harm"] and "search" in said["tried"]
 
 
 def test_every_report_gives_the_field_the_remedy_its_cost_and_the_witness(everywhere):
@@ -289,7 +290,7 @@ def test_one_cause_is_told_once_and_every_failure_is_named(capsys):
 def test_report_explains_the_cells_that_are_asked_for(command, tmp_path):
     store.save(of_run("pool.handle.hardened.nvme.intel", "pool.handle.strict.nvme.intel"), tmp_path)
     said = command("report . --cell *.hardened.*").exits(0).stdout
-    assert "the pool did not hand out the forged value" in said and "strict" not in said
+    assert "the pool did not hand out the forged value" in said and "strict.nvme.intel is exposed," not in said
     assert "matches no cell" in command("report . --cell nope").exits(2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
 

@@ -1,7 +1,7 @@
 """The generic NIC and disk."""
 
-from dmagate.devices.adversary import Access
 from dmagate.devices.generic_nic import _buffers
+from dmagate.devices.journal import Access
 from dmagate.devices.span import Span
 
 

@@ -89,6 +89,10 @@ class Choices:
         alike = (each for each in self._alike.get((cell.scenario, cell.device), ()) if each.id != cell.id)
         return [each for each in alike if each.iommu == cell.iommu or NO_IOMMU in (each.iommu, cell.iommu)]
 
+    def claimed(self, cell: Cell) -> int:
+        """How many weaknesses its protection claims."""
+        return len(known.weaknesses) if (known := self.results.claims.get(cell.protection)) else 0
+
     def remedy(self, cell: Cell) -> Cell | None:
         if cell.verdict is not Verdict.EXPOSED:
             return None

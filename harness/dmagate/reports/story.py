@@ -135,7 +135,7 @@ def _row(cell: Cell, run: Choices) -> Iterator[Fact]:
         return
     twins = run.twins(cell)
     if exposed := [each for each in twins if each.verdict is Verdict.EXPOSED]:
-        names, last = some(each.protection for each in exposed), exposed[-1]
+        names, last = some(each.protection for each in exposed), max(exposed, key=run.claimed)
         yield Fact("exposed under", f"{names}; {last.id} is exposed: {last.reason}", [last.id])
     elif off := next((each for each in twins if each.protection == OFF and each.verdict is Verdict.BLOCKED), None):
         text = f"no protection of this run, not even in {off.id}, so nothing shows that {cell.protection} is needed"

@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import causes, changes, choices, costs, coverage, groups, packet, pieces, story, wording
+from dmagate.reports import causes, changes, choices, costs, coverage, packet, pieces, shipping, story, wording
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.page import Page
 from dmagate.reports.prices import Prices
@@ -50,7 +50,7 @@ def _facts(facts: Iterable[Fact], anchors: Mapping[str, str]) -> Markup:
             text = "".join(links.pop(word, word) for word in BETWEEN.split(text))
             rest = "".join(f"<li>{link}</li>" for link in links.values())
             rest = rest and f"<details><summary>Links to {count(len(links))}</summary><ul>{rest}</ul></details>"
-        parts.append(f"<dt>{escape(wording.plain(fact.name))}</dt><dd>{text}{rest}</dd>\n")
+        parts.append(f"<dt>{escape(wording.plain(fact.name or 'why'))}</dt><dd>{text}{rest}</dd>\n")
     return Markup("".join(parts))
 
 
@@ -69,9 +69,9 @@ def _environment() -> "Environment":
         text = (HERE / file).read_text()
         digest = b64encode(sha256(text.encode()).digest()).decode()
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
-    environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs, "groups": groups}
+    environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs}
     environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
-    environment.globals |= {"coverage": coverage, "pieces": pieces, "count": count}
+    environment.globals |= {"coverage": coverage, "pieces": pieces, "shipping": shipping, "count": count}
     environment.filters |= {"json": json.dumps, "facts": _facts, "lines": _lines}
     return environment
 

@@ -11,7 +11,7 @@ from dmagate.reports.blame import WHICH_RAN, Blame
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.topic import Fact, Topic, count, some
-from dmagate.reports.wording import KEPT_MAPPED, heading, kept_mapped, notable
+from dmagate.reports.wording import heading, notable
 from dmagate.results.model import Cell, Verdict
 
 MAX_NAMED = 3
@@ -58,13 +58,12 @@ class Lead:
             rest.append(Fact(f"{count(len(self.others), 'more cell')} {self.shared}", names))
         if not (cell := self.first.cell):
             return Topic(self.title, facts + rest)
-        shown = Evidence.of(cell, "command")
+        shown = Evidence.of(cell)
         place = next((at for at, fact in enumerate(facts, 1) if fact.name == WHICH_RAN), len(facts))
         facts[place:place] = happened(cell, run)  # the less likely traces follow it
         facts += rest
         if self.first.status is Status.FAILS:
-            facts += [Fact("", KEPT_MAPPED)] if kept_mapped(cell) else []
-            facts += [Fact("look at", " ".join(cell.guards))] if cell.guards else []
+            facts += story.where_to_look(cell, shown)
         facts += [Fact("repeat", shown.command)] if shown.command else []
         return Topic(self.title, facts, blocks=output_of(cell))
 
@@ -77,7 +76,7 @@ class Lead:
         yield Fact("seen", f"{count(sum(each.count for each in found), 'time')}, in {some(names, MAX_NAMED)}")
         for cell in cells[:1]:
             if cell.guards and cell.weakness == breach.weakness:
-                yield Fact("look at", " ".join(cell.guards))
+                yield Fact(story.LOOK_AT, " ".join(story.files(cell, Evidence.of(cell))))
             if command := Evidence.of(cell, "command").command:
                 yield Fact("repeat", command)
         yield Fact("or waive it", f"cause = {json.dumps(breach.id)}")
@@ -85,8 +84,7 @@ class Lead:
 
 def happened(cell: Cell, run: Choices) -> Iterator[Fact]:
     yield from (Fact(name, text) for name, text in story.of(cell))
-    if remedy := run.remedy(cell):
-        yield Fact("blocked by", f"{run.selection(remedy.protection)}; see {remedy.id}")
+    yield from story.remedy(cell, run)
 
 
 def output_of(cell: Cell) -> dict[str, list[str]]:

@@ -81,7 +81,7 @@ function textOf(cell) {
   const entities = { "&lt;": "<", "&gt;": ">", "&amp;": "&", "&#34;": '"', "&#39;": "'" };
   // A link to another cell must not make this one match that one's name.
   const markup = cell.querySelector("noscript")?.textContent ?? cell.innerHTML;
-  const text = markup.replace(/<a href="#(?!cause-).*?<\/a>|<[^>]*>/g, " ");
+  const text = markup.replace(/<a href="#(?!finding-).*?<\/a>|<[^>]*>/g, " ");
   return text.replace(/&#?\w+;/g, (entity) => entities[entity] ?? entity).toLowerCase();
 }
 

@@ -1,64 +1,80 @@
-"""What the page shows of a run: its causes, and each cell's facts."""
+"""What the page shows of a run: its findings, and each cell's facts."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from dmagate.gate.cases import BAD, Case, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, groups, story, wording
+from dmagate.reports import breaches, groups, leads, story, wording
+from dmagate.reports.blame import Blame
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Action, Evidence
 from dmagate.reports.topic import Fact, Topic
 from dmagate.results.model import CHECK, Cell, Verdict
 
+ACCEPTED = Status.WAIVED, Status.KNOWN, Status.UNCLAIMED
+FIRST = ("at", "called at", story.LOOK_AT)  # the facts that say where to look
+
 
 @dataclass(frozen=True)
-class Cause:
-    """One of the monitor's, under all the protections and devices where it has one status."""
+class Finding:
+    """What summary.md says of a cause or of a group of cells, and all that it has no room for."""
 
     anchor: str
-    id: str
-    status: Status
-    what: str
+    lead: leads.Lead
     topic: Topic
+    command: str
+    traces: Mapping[str, list[str]]
+
+
+def _traces(lead: leads.Lead) -> Mapping[str, list[str]]:
+    """From another of the cells, if the first has none."""
+    if lead.first.breach:
+        return lead.first.breach.traces
+    for case in (lead.first, *lead.others):
+        if case.cell and (blocks := Evidence.of(case.cell, "traces", "report").blocks):
+            return blocks if case is lead.first else {f"{title}, in {case.id}": blocks[title] for title in blocks}
+    return {}
 
 
 class Page:
     def __init__(self, judgement: RunJudgement) -> None:
         self.results, self.run = judgement.results, Choices(judgement.results)
         self.anchors = {cell.id: cell.id for cell in self.results.cells}
-        self._groups = groups.of(wording.notable(judgement))
-        alike: dict[tuple[str, Status], list[Case]] = {}
-        for case in judgement.having(*Status):
-            if case.breach:
-                alike.setdefault((case.breach.id, case.status), []).append(case)
-        commands, self._causes = breaches.commands_of(judgement), list[Cause]()
-        self._seen_in: dict[str, list[Cause]] = {}
-        for number, (key, cases) in enumerate(alike.items(), 1):
-            seen = [case.breach for case in cases if case.breach]
-            self._causes.append(cause := Cause(f"cause-{number}", *key, seen[0].title, breaches.told(cases, commands)))
-            for name in (name for breach in seen for name in breach.cells):
-                self._seen_in.setdefault(name, []).append(cause)
+        others = [leads.Lead(first, rest) for first, *rest in breaches.alike(judgement, *ACCEPTED)]
+        quiet = groups.of(case for case in wording.notable(judgement) if case.status not in BAD)
+        others += [leads.Lead(group.first, group.others, group.shared) for group in quiet]
+        found = [self._finding(number, lead) for number, lead in enumerate([*leads.of(judgement), *others], 1)]
+        self.stopping = [each for each in found if each.lead.first.status in BAD]
+        self.accepted = found[len(self.stopping) :]
+        self._causes: dict[str, dict[str, Finding]] = {}  # by cell and id
+        for each in found:
+            for breach in filter(None, (case.breach for case in (each.lead.first, *each.lead.others))):
+                for name in breach.cells:
+                    self._causes.setdefault(name, {})[breach.id] = each
 
-    def causes_to_tell(self, cell: Cell) -> list[Cause]:
+    def _finding(self, number: int, lead: leads.Lead) -> Finding:
+        told, cases, facts, command = lead.told(self.run), (lead.first, *lead.others), [], ""
+        if breach := lead.first.breach:
+            facts += [Fact("what", breach.title)] if breach.title not in lead.first.why else []
+            facts.append(Fact("rule", f"{breach.rule}; it was broken at {breach.call}"))
+        seen = [name for case in cases for name in (case.breach.cells if case.breach else ())]
+        for fact in told.facts:
+            if fact.name == "repeat":
+                command = fact.text
+            elif fact.name == "seen" or (lead.shared and fact.name.endswith(lead.shared)):
+                facts.append(replace(fact, cells=seen or [case.id for case in lead.others]))
+            elif fact.name != "or waive it" or lead.first.status in BAD:
+                facts.append(fact)
+        facts.sort(key=lambda fact: (bool(fact.name), fact.name not in FIRST))
+        return Finding(f"finding-{number}", lead, replace(told, facts=facts), command, _traces(lead))
+
+    def causes_to_tell(self, cell: Cell) -> list[Finding]:
         """In full, in the cell: those that fail the gate, and all of a check, whose verdict they are."""
-        return [each for each in self._seen_in.get(cell.id, ()) if each.status in BAD or cell.scenario == CHECK]
-
-    def findings(self, *, stopping: bool) -> list[Cause | groups.Group]:
-        """Those that stop the gate, or the others. A cause has the guilty line, so it comes first."""
-        causes = [each for each in self._causes if (each.status in BAD) == stopping]
-        return [*causes, *(each for each in self._groups if (each.first.status in BAD) == stopping)]
-
-    @staticmethod
-    def blocks(group: groups.Group, shown: Evidence) -> Iterator[tuple[str, list[str]]]:
-        """The first cell's traces, or else another's, and the last words of a guest that was lost."""
-        yield from shown.blocks.items()
-        others = ((case.id, Evidence.of(case.cell).blocks) for case in group.others if case.cell and not shown.blocks)
-        name, blocks = next((each for each in others if each[1]), ("", {}))
-        yield from ((f"{title}, in {name}", lines) for title, lines in blocks.items())
-        if group.first.cell and "failure" in group.first.cell.evidence and shown.console:
-            yield "the console", shown.console
+        causes = self._causes.get(cell.id, {}).values()
+        return [each for each in causes if each.lead.first.status in BAD or cell.scenario == CHECK]
 
     @staticmethod
     def weakness(scenario: str, weakness: str) -> str:
@@ -72,13 +88,8 @@ class Page:
 
     def links(self, cell: Cell) -> Mapping[str, str]:
         """The anchor of each id that a cell's facts may name."""
-        causes = {each.id: each.anchor for each in self._seen_in.get(cell.id, ())}
+        causes = {name: each.anchor for name, each in self._causes.get(cell.id, {}).items()}
         return ChainMap(causes, self.anchors) if causes else self.anchors
-
-    def diagnosis(self, case: Case, shown: Evidence) -> list[Fact]:
-        seen = [each.id for each in self._seen_in.get(case.id, ())]
-        found = story.diagnosis(case, shown, self.run)
-        return [replace(each, cells=seen) if each.name == story.MONITOR else each for each in found]
 
     def facts(self, case: Case, shown: Evidence) -> list[Fact]:
         """Of a cell's panel. Those of an exposed one end in what would block it, so that its cost can follow."""
@@ -92,7 +103,9 @@ class Page:
         if cell.verdict is Verdict.BLOCKED:
             witnesses = dict.fromkeys(story.witnesses(cell).values())
             told.append(Fact("witness", "; ".join(witnesses) or "no witness on record"))
-        diagnosis = self.diagnosis(case, shown)
+        if case.status in BAD:
+            facts += islice(Blame(case).facts(), 1)
+        diagnosis = story.diagnosis(case, shown, self.run)
         row = [each for each in diagnosis if each.name in story.ROW]
         if cell.verdict is Verdict.EXPOSED and not row:
             row = [Fact("blocked by", "no protection in these results")]

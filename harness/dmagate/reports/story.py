@@ -13,7 +13,7 @@ KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
     "To accept that, copy this run's results.json and give the copy to --baseline."
 )
-MONITOR, ROW = "the monitor found", ("blocked by", "exposed under")  # names of facts
+LOOK_AT, ROW = "look at", ("blocked by", "exposed under")  # names of facts
 SHARED = ("drivers/iommu/", "drivers/pci/")  # under drivers/, and no device's own
 MAPPINGS = {
     "live": "through a live mapping",
@@ -127,10 +127,14 @@ def of(cell: Cell, shown: Evidence | None = None) -> Iterator[tuple[str, str]]:
         yield "changed by no recorded write", others
 
 
+def remedy(cell: Cell, run: Choices) -> Iterator[Fact]:
+    if other := run.remedy(cell):
+        yield Fact("blocked by", f"{run.selection(other.protection)}; see {other.id}", [other.id])
+
+
 def _row(cell: Cell, run: Choices) -> Iterator[Fact]:
     """What the same fault did under the other protections. That `off` blocks it says nothing of those in between."""
-    if remedy := run.remedy(cell):
-        yield Fact("blocked by", f"{run.selection(remedy.protection)}; see {remedy.id}", [remedy.id])
+    yield from remedy(cell, run)
     if cell.verdict is not Verdict.BLOCKED:
         return
     twins = run.twins(cell)
@@ -149,18 +153,22 @@ def files(cell: Cell, shown: Evidence) -> list[str]:
     return sorted(cell.guards, key=lambda path: not path.startswith("drivers/") or path.startswith(SHARED))
 
 
+def where_to_look(cell: Cell, shown: Evidence) -> Iterator[Fact]:
+    """For a cell that fails."""
+    # A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables.
+    if shown.mappings == ["live"] and cell.weakness == "window" and cell.scenario.startswith("firewall."):
+        yield Fact("likely cause", KEPT_MAPPED)
+    if cell.guards:
+        yield Fact(LOOK_AT, " ".join(files(cell, shown)))
+
+
 def diagnosis(case: Case, shown: Evidence, run: Choices | None) -> list[Fact]:
     """Where to look, what happened, and what would stop it."""
     if not (cell := case.cell):
         return []
-    fails = case.status is Status.FAILS
-    facts = [Fact("look at", " ".join(files(cell, shown)))] if fails and cell.guards else []
-    facts += [Fact(MONITOR, ", ".join(cell.causes))] if cell.causes else []
-    facts += [Fact(*each) for each in of(cell, shown)]
-    # A packet that the stack already holds was changed through a mapping that is still in the IOMMU's tables.
-    if fails and shown.mappings == ["live"] and cell.weakness == "window" and cell.scenario.startswith("firewall."):
-        facts.append(Fact("likely cause", KEPT_MAPPED))
-    return [*facts, *(_row(cell, run) if run else ())]
+    facts = list(where_to_look(cell, shown)) if case.status is Status.FAILS else []
+    facts += [Fact("the monitor found", ", ".join(cell.causes), cell.causes)] if cell.causes else []
+    return [*facts, *(Fact(*each) for each in of(cell, shown)), *(_row(cell, run) if run else ())]
 
 
 def witnesses(cell: Cell) -> dict[str, str]:

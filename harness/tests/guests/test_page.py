@@ -278,14 +278,17 @@ def test_copied_does_not_outlive_its_copy(visit, large):
 
 def test_a_failure_leads_with_the_diagnosis_and_the_drivers_file_and_line(show):
     guards = ["drivers/iommu/dma-iommu.c", "kernel/dma/", "net/core/dev.c", "drivers/net/mine/"]
-    evidence = {"actions": [write(b"ab", "live")], "traces": {"mapped by": ["my_fill+0x10 drivers/net/mine/rx.c:77"]}}
+    evidence = {
+        "actions": [write(b"ab", "live")],
+        "traces": {"mapped by": ["dma_map", "my_fill+0x10 drivers/net/mine/rx.c:77"]},
+    }
     failing = cell("exposed", name="firewall.a", guards=guards, evidence=evidence | {"command": "again"})
     judgement = judge(results_of(failing, cell("blocked", "shadow", name="firewall.a")))
     page = show(judgement)
     assert story.KEPT_MAPPED in ci.markdown(runs.report(judgement))
     for place in (page.locator(".finding"), panel(page)):
         for text in (story.KEPT_MAPPED, "drivers/net/mine/ drivers/iommu/dma-iommu.c", "drivers/net/mine/rx.c:77"):
-            expect(place.get_by_text(text)).to_be_in_viewport()
+            expect(place.get_by_text(text).first).to_be_in_viewport()
         expect(place).to_contain_text("shadow, booted with")
         place.get_by_role("link", name=re.compile(f"{failing.id}|Close")).click()
 
@@ -315,20 +318,22 @@ def test_a_check_shows_its_causes_its_command_and_its_output(show):
     def cause(name, weakness, line):
         facts = {"protection": "strict", "device": "e1000e", "iommu": "intel", "cells": [ran.id], "count": 2}
         facts |= {"title": f"the title of {name}", "rule": "a rule", "call": "dma_unmap", "function": "my_clean"}
-        return Breach(id=name, weakness=weakness, traces={"mapped by": [f"my_fill+0x1 {line}"]}, **facts).model_dump()
+        return Breach(
+            id=name, weakness=weakness, traces={"mapped by": ["dma_map", f"my_fill+0x1 {line}"]}, **facts
+        ).model_dump()
 
     ran = cell("exposed", "strict", "unmapped", "check", causes=["wrong-size:my_clean", "address-beside:map"])
     ran.evidence = {"output": ["3 packets received"]}
     causes = [cause(ran.causes[0], None, "mine/rx.c:7"), cause(ran.causes[1], "subpage", "mine/tx.c:9")]
     page = show(judge(results_of(ran, causes=causes, scenarios={"check": {"summary": "The command is: ping $PEER"}})))
-    expect(page.locator(".finding").first.get_by_text("mine/rx.c:7")).to_be_in_viewport()
-    expect(page.get_by_text("mine/tx.c:9")).to_be_hidden()
+    expect(page.locator(".finding").first.get_by_text("my_fill, mine/rx.c:7")).to_be_in_viewport()
+    expect(page.get_by_text("my_fill, mine/tx.c:9").first).to_be_hidden()
     link(page, ran.id).click()
     for text in ("ping $PEER", "3 packets received", "mine/rx.c:7", "mine/tx.c:9", "the title of wrong-size:my_clean"):
         expect(panel(page)).to_contain_text(text)
     expect(panel(page)).not_to_contain_text("unmapped")
     panel(page).get_by_role("link", name="address-beside:map").click()
-    expect(page.locator(".accepted").get_by_text("mine/tx.c:9")).to_be_in_viewport()
+    expect(page.locator(".accepted").get_by_text("my_fill, mine/tx.c:9").first).to_be_in_viewport()
 
 
 def test_the_audit_keeps_a_functions_findings_together(visit):

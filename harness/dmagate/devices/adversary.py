@@ -11,6 +11,7 @@ from dmagate.devices.span import Span
 from dmagate.errors import Inconclusive
 from dmagate.machine.spec import SLOTS
 from dmagate.machine.vm import Machine
+from dmagate.results.model import CHANGING
 
 KERNEL_TOP = 0xFF  # the highest byte of a kernel address
 
@@ -164,4 +165,6 @@ class Adversary:
         if not outcome["turns"]:
             return
         mapping = "cached" if outcome["cached"] else self.route(span.address).describe(span.physical)
+        if not outcome["writes"] or mapping == "none":  # what the address leads to now is not what the writes met
+            mapping = CHANGING
         self._note(f"race ({outcome['writes']} writes)", span, mapping, outcome["writes"] > 0, data)

@@ -7,7 +7,7 @@ from dmagate.reports import packet
 from dmagate.reports.choices import OFF, Choices
 from dmagate.reports.evidence import CRASH, Action, Evidence
 from dmagate.reports.topic import Fact, count, some
-from dmagate.results.model import CHECK, ELSEWHERE, JUDGED, RULE_CHECKS, Cell, Verdict
+from dmagate.results.model import CHANGING, CHECK, ELSEWHERE, JUDGED, RULE_CHECKS, Cell, Verdict
 
 KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
@@ -20,6 +20,7 @@ MAPPINGS = {
     "cached": "through a mapping that only the IOTLB still held",
     "untranslated": "with no IOMMU in the way",
     "none": "where nothing was mapped",
+    CHANGING: "again and again while the guest ran",
     ELSEWHERE: "where other memory than the target was mapped",
 }
 # By weakness: why a write that reached its address can have no effect
@@ -63,6 +64,8 @@ def _harmless(alike: Sequence[Action], cell: Cell, shown: Evidence) -> tuple[str
     if not action.accepted:
         if action.mapping == "untranslated":
             return "stopped by", "the bus: no memory answered at that address"
+        if action.mapping == CHANGING:
+            return "stopped by", "the IOMMU, which refused every write"
         why = "the address had no mapping" if action.mapping == "none" else f"the mapping allows no {action.kind}"
         return "stopped by", f"the IOMMU, which refused the {action.kind}: {why}"
     if action.mapping == ELSEWHERE:

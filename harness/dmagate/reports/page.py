@@ -7,11 +7,11 @@ from itertools import islice
 
 from dmagate.gate.cases import BAD, Case, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, groups, leads, story, wording
+from dmagate.reports import breaches, leads, story, wording
 from dmagate.reports.blame import Blame
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Action, Evidence
-from dmagate.reports.topic import Fact, Topic
+from dmagate.reports.topic import Fact, Topic, some
 from dmagate.results.model import CHECK, Cell, Verdict
 
 ACCEPTED = Status.WAIVED, Status.KNOWN, Status.UNCLAIMED
@@ -27,6 +27,14 @@ class Finding:
     topic: Topic
     command: str
     traces: Mapping[str, list[str]]
+
+    @property
+    def line(self) -> str:
+        """What follows its name in a list."""
+        first, cases = self.lead.first, (self.lead.first, *self.lead.others)
+        under = some(of.protection for case in cases if (of := case.cell or case.breach))
+        what = first.breach.title if first.breach else first.excuse or first.why
+        return f"{first.status}{f' (under {under})' if under else ''}: {what}"
 
 
 def _traces(lead: leads.Lead) -> Mapping[str, list[str]]:
@@ -44,8 +52,10 @@ class Page:
         self.results, self.run = judgement.results, Choices(judgement.results)
         self.anchors = {cell.id: cell.id for cell in self.results.cells}
         others = [leads.Lead(first, rest) for first, *rest in breaches.alike(judgement, *ACCEPTED)]
-        quiet = groups.of(case for case in wording.notable(judgement) if case.status not in BAD)
-        others += [leads.Lead(group.first, group.others, group.shared) for group in quiet]
+        alike: dict[tuple[str, Status, str], list[Case]] = {}
+        for case in (each for each in wording.notable(judgement) if each.status not in BAD):
+            alike.setdefault((case.name, case.status, case.excuse), []).append(case)
+        others += [leads.Lead(first, rest, "of the same scenario") for first, *rest in alike.values()]
         found = [self._finding(number, lead) for number, lead in enumerate([*leads.of(judgement), *others], 1)]
         self.stopping = [each for each in found if each.lead.first.status in BAD]
         self.accepted = found[len(self.stopping) :]

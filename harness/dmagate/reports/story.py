@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from dmagate.builds.canary import MODULE
 from dmagate.gate.cases import Case, Status
+from dmagate.kernels import own
 from dmagate.reports import packet
 from dmagate.reports.choices import OFF, Choices
 from dmagate.reports.evidence import CRASH, Action, Evidence
@@ -14,6 +16,7 @@ KEPT_MAPPED = (
     "To accept that, copy this run's results.json and give the copy to --baseline."
 )
 LOOK_AT, ROW = "look at", ("blocked by", "exposed under")  # names of facts
+CANARY_MODULE = f"[{own.name_of(MODULE)}]"  # in a frame
 SHARED = ("drivers/iommu/", "drivers/pci/")  # under drivers/, and no device's own
 MAPPINGS = {
     "live": "through a live mapping",
@@ -150,8 +153,8 @@ def _row(cell: Cell, run: Choices) -> Iterator[Fact]:
 
 
 def files(cell: Cell, shown: Evidence) -> list[str]:
-    """The driver's own come first, unless it had done its unmap and only the IOTLB let the device through."""
-    if shown.mappings == ["cached"]:
+    """The driver's own come first, unless it made no such loan, or had unmapped it and only the IOTLB kept it."""
+    if shown.mappings == ["cached"] or any(CANARY_MODULE in frame for frame in shown.traces.get("mapped by", ())):
         return cell.guards
     return sorted(cell.guards, key=lambda path: not path.startswith("drivers/") or path.startswith(SHARED))
 

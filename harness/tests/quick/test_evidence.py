@@ -117,11 +117,14 @@ def test_off_being_blocked_says_nothing_against_the_protection():
     assert told().endswith("so nothing shows that shadow is needed")
 
 
-def test_the_drivers_file_comes_first_unless_only_the_iotlb_is_at_fault():
+@pytest.mark.parametrize(
+    ("mapping", "lender", "first"),
+    [("live", "[mine]", 2), ("cached", "[mine]", 0), ("live", "[dmagate_canary]", 0)],
+)
+def test_the_drivers_file_comes_first_unless_the_evidence_clears_it(mapping, lender, first):
     guards = ["drivers/iommu/", "net/core/", "drivers/net/mine.c"]
-    for mapping, first in (("live", "drivers/net/mine.c"), ("cached", "drivers/iommu/")):
-        shown = Evidence(actions=[{"mapping": mapping, "accepted": True}])
-        assert story.files(cell("exposed", guards=guards), shown)[0] == first
+    shown = Evidence(actions=[{"mapping": mapping, "accepted": True}], traces={"mapped by": [f"lend+0x1 {lender}"]})
+    assert story.files(cell("exposed", guards=guards), shown)[0] == guards[first]
 
 
 def test_the_walk_finds_evidence_that_contradicts_its_verdict():

@@ -1,6 +1,7 @@
 """Sets a run's protections side by side: which one blocks an exposed cell, and what each step up gains and costs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from dmagate.bench.rows import Bench
@@ -80,14 +81,17 @@ class Choices:
     def __init__(self, results: Results, bench: Bench | None = None) -> None:
         self.results, self._prices = results, Prices(bench) if bench else None
         self._order = _by_strength((cell.protection for cell in results.cells), results.claims)
+        # One that takes whatever mode it finds has no arguments to give.
+        self._unnamed = {name for name, known in results.claims.items() if known.as_found}
+        self.compared = cache(self._compared)
         self._alike: dict[tuple[str, str], list[Cell]] = {}
         for cell in sorted(results.cells, key=lambda cell: self._order.index(cell.protection)):
             self._alike.setdefault((cell.scenario, cell.device), []).append(cell)
 
     def twins(self, cell: Cell) -> list[Cell]:
         """The same fault under the other protections, the weakest first."""
-        alike = (each for each in self._alike.get((cell.scenario, cell.device), ()) if each.id != cell.id)
-        return [each for each in alike if each.iommu == cell.iommu or NO_IOMMU in (each.iommu, cell.iommu)]
+        alike, iommus = self._alike.get((cell.scenario, cell.device), ()), (cell.iommu, NO_IOMMU)
+        return [each for each in alike if each.id != cell.id and (each.iommu in iommus or iommus[0] == NO_IOMMU)]
 
     def claimed(self, cell: Cell) -> int:
         """How many weaknesses its protection claims."""
@@ -96,10 +100,9 @@ class Choices:
     def remedy(self, cell: Cell) -> Cell | None:
         if cell.verdict is not Verdict.EXPOSED:
             return None
-        stopping = [each for each in self.twins(cell) if each.protection != OFF and _stops(each, cell)]
-        # One that takes whatever mode it finds has no arguments to give.
-        unnamed = {name for name, known in self.results.claims.items() if known.as_found}
-        return min(stopping, key=lambda each: each.protection in unnamed, default=None)
+        blocked = [each for each in self.twins(cell) if each.verdict is Verdict.BLOCKED and each.protection != OFF]
+        blocked.sort(key=lambda each: each.protection in self._unnamed)
+        return next((each for each in blocked if _stops(each, cell)), None)
 
     def selection(self, protection: str) -> str:
         return _selection(protection, self.results.claims)
@@ -110,7 +113,7 @@ class Choices:
     def _under(self, protection: str) -> list[Cell]:
         return [c for c in self.results.cells if c.protection == protection and c.verdict is not Verdict.NOT_APPLICABLE]
 
-    def compared(self, old: str, new: str) -> Comparison:
+    def _compared(self, old: str, new: str) -> Comparison:
         closed, open_, opened, unknown = found = Comparison([], [], [], [])
         for cell in self._under(new):
             twin = next((each for each in self.twins(cell) if each.protection == old and is_judged(each)), None)

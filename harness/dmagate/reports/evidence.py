@@ -1,9 +1,8 @@
 """A cell's evidence, typed. Any release may have written it, so a part that does not fit is left out."""
 
-from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from dmagate.results.model import ELSEWHERE, Cell
 
@@ -12,21 +11,13 @@ FORGING = ("pool", "driver", "stale")  # the weaknesses whose writes are address
 
 
 def _bytes(text: object) -> bytes:
-    with suppress(ValueError):
+    try:
         return bytes.fromhex(str(text))
-    return b""
+    except ValueError:
+        return b""
 
 
 Hex = Annotated[bytes, BeforeValidator(_bytes)]
-
-
-class LedgerEntry(BaseModel):
-    address: str = ""
-    length: int = 0
-    write: bool = False
-
-    def __str__(self) -> str:
-        return f"{'write' if self.write else 'read '} {self.address}, {self.length} bytes"
 
 
 class Action(BaseModel):
@@ -72,7 +63,7 @@ class Action(BaseModel):
         return text + (part if len(data) < self.length else "")
 
 
-class PacketEvidence(BaseModel):
+class PacketEvidence(BaseModel, frozen=True):  # so the default is not copied for each cell
     before: Hex = b""
     after: Hex = b""  # as the kernel held it
     meant: Hex = b""  # as the device wanted it, where nothing looked at the kernel's
@@ -84,22 +75,22 @@ class Evidence(BaseModel):
     command: str = ""
     target: str = ""
     loan: str = ""
-    told: list[str] = []
-    console: list[str] = []
+    told: list[str] = Field(default_factory=list)
+    console: list[str] = Field(default_factory=list)
     console_of_boot: bool = False  # so its lines may be of other cells
-    report: list[str] = []
-    output: list[str] = []  # of the command of a check
-    traces: dict[str, list[str]] = {}
-    controls: dict[str, dict[str, str]] = {}
-    actions: list[Action] = []
+    report: list[str] = Field(default_factory=list)
+    output: list[str] = Field(default_factory=list)  # of the command of a check
+    traces: dict[str, list[str]] = Field(default_factory=dict)
+    controls: dict[str, dict[str, str]] = Field(default_factory=dict)
+    actions: list[Action] = Field(default_factory=list)
     culprit: int = 0  # the number of the action that had the effect
-    sought: list[str] = []  # in what the device read
-    ledger: list[LedgerEntry] = []
+    sought: list[str] = Field(default_factory=list)  # in what the device read
+    ledger: list[dict[str, Any]] = Field(default_factory=list)
     packet: PacketEvidence = PacketEvidence()
 
     @classmethod
     def of(cls, cell: Cell, *only: str) -> Self:
-        given: dict[str, Any] = {name: value for name, value in cell.evidence.items() if not only or name in only}
+        given = {name: cell.evidence[name] for name in only if name in cell.evidence} if only else cell.evidence
         try:
             return cls.model_validate(given)
         except ValidationError as error:

@@ -7,7 +7,7 @@ anew without judging again. A large page is never held whole: it is made and wri
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import sha256
 from html import unescape
@@ -19,11 +19,10 @@ from markupsafe import Markup, escape
 from dmagate.audit.model import Audit, Finding
 from dmagate.bench.rows import Bench
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import causes, changes, choices, costs, coverage, packet, pieces, shipping, story, wording
-from dmagate.reports.evidence import Evidence
+from dmagate.reports import causes, changes, choices, costs, coverage, markup, panel, pieces, shipping, wording
 from dmagate.reports.page import Page
 from dmagate.reports.prices import Prices
-from dmagate.reports.topic import Fact, count
+from dmagate.reports.topic import count
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -31,48 +30,22 @@ if TYPE_CHECKING:
 HERE = Path(__file__).parent
 SECTIONS = "\n<!-- costs and audit -->\n"
 COST = re.compile(r'(<dd data-cost="([^"]*)">)[^<]*')
-BETWEEN = re.compile(r"([,;]? )")  # words
 LINKS = re.compile(r'(<span id="more-links">).*?(?=</span>)')
-
-
-def _text(value: object) -> object:
-    return value if isinstance(value, Markup) else wording.plain(value)
-
-
-def _facts(facts: Iterable[Fact], anchors: Mapping[str, str]) -> Markup:
-    """Each id in a fact becomes a link. Those that its text has no room for are listed below it."""
-    parts = []
-    for fact in facts:
-        text, rest = str(escape(wording.plain(fact.text))), ""
-        if fact.cells:
-            names = {str(escape(wording.plain(name))): anchors[name] for name in fact.cells if name in anchors}
-            links = {name: f'<a href="#{anchor}">{name}</a>' for name, anchor in names.items()}
-            text = "".join(links.pop(word, word) for word in BETWEEN.split(text))
-            rest = "".join(f"<li>{link}</li>" for link in links.values())
-            rest = rest and f"<details><summary>Links to {count(len(links))}</summary><ul>{rest}</ul></details>"
-        parts.append(f"<dt>{escape(wording.plain(fact.name or 'why'))}</dt><dd>{text}{rest}</dd>\n")
-    return Markup("".join(parts))
-
-
-def _lines(lines: Iterable[str]) -> Markup:
-    return escape("\n".join(map(wording.plain, lines)))
 
 
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader  # slow to load, and not needed before a guest boots
 
-    environment = Environment(
-        loader=FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_text
-    )
+    environment = Environment(loader=FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.finalize = lambda value: value if isinstance(value, Markup) else wording.plain(value)
     for name, file in (("style", "page.css"), ("script", "page.js")):
         text = (HERE / file).read_text()
         digest = b64encode(sha256(text.encode()).digest()).decode()
         environment.globals |= {name: Markup(text), f"{name}_digest": digest}
     environment.globals |= {"causes": causes, "changes": changes, "choices": choices, "costs": costs}
-    environment.globals |= {"packet": packet, "story": story, "wording": wording, "Evidence": Evidence}
-    environment.globals |= {"coverage": coverage, "pieces": pieces, "shipping": shipping, "count": count}
-    environment.filters |= {"json": json.dumps, "facts": _facts, "lines": _lines}
+    environment.globals |= {"coverage": coverage, "pieces": pieces, "shipping": shipping}
+    environment.globals |= {"markup": markup, "wording": wording, "count": count}
     return environment
 
 
@@ -95,7 +68,8 @@ def _by_function(audit: Audit) -> dict[str, list[Finding]]:
 
 
 def gates_part(judgement: RunJudgement) -> Iterator[str]:
-    return _render("report", judgement=judgement, page=Page(judgement))
+    yield from _render("report", judgement=judgement, page=(page := Page(judgement)))
+    yield from (panel.of(case, case.cell, page) for case in judgement.cases if case.cell)
 
 
 def page(judgement: RunJudgement, bench: Bench | None = None) -> str:
@@ -118,7 +92,7 @@ def with_sections(
 
     links = ('<a href="#costs">Costs</a> ' if bench else "") + ('<a href="#audit">Audit</a> ' if audit else "")
     for piece in start or _render("head", title="dmagate", links={}):
-        yield COST.sub(lambda slot: f"{slot[1]}{cost(slot[2])}", LINKS.sub(rf"\1{links}", str(piece)))
+        yield COST.sub(lambda slot: f"{slot[1]}{cost(slot[2])}", LINKS.sub(lambda slot: slot[1] + links, str(piece)))
     encoded, functions = picture and b64encode(picture.encode()).decode(), audit and _by_function(audit)
     yield SECTIONS
     yield from _render("sections", bench=bench, picture=encoded, audit=audit, functions=functions)

@@ -30,7 +30,7 @@ class Field:
     name: str
     before: bytes
     after: bytes
-    changed_by: str  # empty if it is as it was
+    changed_by: str
 
     def text(self, value: bytes) -> str:
         if self.name.endswith("address") and len(value) in (4, 16):
@@ -69,17 +69,18 @@ def _written(before: bytes, after: bytes, actions: Sequence[Action]) -> set[int]
 
 
 def fields(evidence: Evidence) -> list[Field]:
+    """Those that have changed."""
     before, after = evidence.packet.before, evidence.packet.after or evidence.packet.meant
-    if (size := min(len(before), len(after))) < SMALLEST:
+    if (size := min(len(before), len(after))) < SMALLEST or before == after:
         return []
     written = _written(before, after, evidence.actions) if evidence.packet.after else set(range(size))
     found, start = [], 0
     for name, length in _layout(before):
         end = min(start + length, size)
         old, new = before[start:end], after[start:end]
-        by = DEVICE if written.intersection(range(start, end)) else KERNEL if name in ROUTED else UNKNOWN
-        if old:
-            found.append(Field(name, old, new, by if old != new else ""))
+        if old != new:
+            by = DEVICE if written.intersection(range(start, end)) else KERNEL if name in ROUTED else UNKNOWN
+            found.append(Field(name, old, new, by))
         start = end
     return found
 

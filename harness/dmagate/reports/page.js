@@ -62,12 +62,14 @@ function forgetCopy() {
 }
 
 async function copy(button) {
+  const shown = button.parentElement.previousElementSibling;
+  const exact = button.dataset.command;
   let done = true;
   try {
-    await navigator.clipboard.writeText(JSON.parse(button.dataset.command));
+    await navigator.clipboard.writeText(exact ? JSON.parse(exact) : shown.textContent);
   } catch {
     // A page that came over plain HTTP has no navigator.clipboard.
-    getSelection().selectAllChildren(button.parentElement.previousElementSibling);
+    getSelection().selectAllChildren(shown);
     done = document.execCommand("copy");
   }
   forgetCopy();
@@ -78,7 +80,7 @@ async function copy(button) {
 const wordsOf = (form) => form.elements.words.value.toLowerCase().match(/\S+/g) ?? [];
 
 function textOf(cell) {
-  const entities = { "&lt;": "<", "&gt;": ">", "&amp;": "&", "&#34;": '"', "&#39;": "'" };
+  const entities = { "&lt;": "<", "&gt;": ">", "&amp;": "&", "&quot;": '"', "&#x27;": "'" };
   // A link to another cell must not make this one match that one's name.
   const markup = cell.querySelector("noscript")?.textContent ?? cell.innerHTML;
   const text = markup.replace(/<a href="#(?!finding-).*?<\/a>|<[^>]*>/g, " ");

@@ -1,18 +1,17 @@
-"""What the page shows of a run: its findings, and each cell's facts."""
+"""What the page shows of a run: its findings, and the rows of its matrices."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from operator import attrgetter
 
 from dmagate.gate.cases import BAD, Case, Status
 from dmagate.gate.rules import RunJudgement
-from dmagate.reports import breaches, leads, story, wording
-from dmagate.reports.blame import Blame
+from dmagate.reports import breaches, leads, markup, story, wording
 from dmagate.reports.choices import Choices
-from dmagate.reports.evidence import Action, Evidence
-from dmagate.reports.topic import Fact, Topic, some
-from dmagate.results.model import CHECK, Cell, Verdict
+from dmagate.reports.evidence import Evidence
+from dmagate.reports.topic import Fact, some
+from dmagate.results.model import CHECK, Cell
 
 ACCEPTED = Status.WAIVED, Status.KNOWN, Status.UNCLAIMED
 FIRST = ("at", "called at", story.LOOK_AT)  # the facts that say where to look
@@ -24,9 +23,7 @@ class Finding:
 
     anchor: str
     lead: leads.Lead
-    topic: Topic
-    command: str
-    traces: Mapping[str, list[str]]
+    html: str
 
     @property
     def line(self) -> str:
@@ -35,6 +32,18 @@ class Finding:
         under = some(of.protection for case in cases if (of := case.cell or case.breach))
         what = first.breach.title if first.breach else first.excuse or first.why
         return f"{first.status}{f' (under {under})' if under else ''}: {what}"
+
+
+def weakness_of(scenario: str, weakness: str) -> str:
+    """A check holds the driver to every rule."""
+    return "" if scenario == CHECK else weakness
+
+
+def _place(case: Case | None) -> str:
+    if not case or not case.cell:
+        return "<td>"
+    label, kind = wording.label(case), f"{markup.verdict_class(case.cell.verdict)} {case.status.name}"
+    return f'<td><a href="#{case.id}" class="{kind}" aria-label="{label}: {case.id}">{label}</a>'
 
 
 def _traces(lead: leads.Lead) -> Mapping[str, list[str]]:
@@ -51,6 +60,7 @@ class Page:
     def __init__(self, judgement: RunJudgement) -> None:
         self.results, self.run = judgement.results, Choices(judgement.results)
         self.anchors = {cell.id: cell.id for cell in self.results.cells}
+        self.statuses = dict.fromkeys(case.status for case in judgement.cases if case.cell)
         others = [leads.Lead(first, rest) for first, *rest in breaches.alike(judgement, *ACCEPTED)]
         alike: dict[tuple[str, Status, str], list[Case]] = {}
         for case in (each for each in wording.notable(judgement) if each.status not in BAD):
@@ -79,65 +89,30 @@ class Page:
             elif fact.name != "or waive it" or lead.first.status in BAD:
                 facts.append(fact)
         facts.sort(key=lambda fact: (bool(fact.name), fact.name not in FIRST))
-        return Finding(f"finding-{number}", lead, replace(told, facts=facts), command, _traces(lead))
+        title, traces = markup.text(told.title), markup.blocks(_traces(lead), 4)
+        if lead.first.cell:
+            title = title.replace(lead.first.id, markup.link(lead.first.id), 1)
+        html = f"<h3>{title}</h3>{markup.topic(replace(told, facts=facts), self.anchors)}"
+        html += (traces and markup.details("The whole traces", traces)) + markup.command(command, 4)
+        return Finding(f"finding-{number}", lead, html)
 
     def causes_to_tell(self, cell: Cell) -> list[Finding]:
         """In full, in the cell: those that fail the gate, and all of a check, whose verdict they are."""
         causes = self._causes.get(cell.id, {}).values()
         return [each for each in causes if each.lead.first.status in BAD or cell.scenario == CHECK]
 
-    @staticmethod
-    def weakness(scenario: str, weakness: str) -> str:
-        """A check holds the driver to every rule."""
-        return "" if scenario == CHECK else weakness
-
-    def about(self, scenario: str, weakness: str) -> str:
-        about = self.results.scenarios[scenario]
-        hit = f" It is a hit if {about.effect}. Weakness: {weakness}."
-        return about.summary + ("" if scenario == CHECK else hit)
-
     def links(self, cell: Cell) -> Mapping[str, str]:
         """The anchor of each id that a cell's facts may name."""
         causes = {name: each.anchor for name, each in self._causes.get(cell.id, {}).items()}
         return ChainMap(causes, self.anchors) if causes else self.anchors
 
-    def facts(self, case: Case, shown: Evidence) -> list[Fact]:
-        """Of a cell's panel. Those of an exposed one end in what would block it, so that its cost can follow."""
-        cell = case.cell
-        assert cell
-        facts = [Fact("the gate", f"It {case.status}{f': {case.why}' if case.why != cell.reason else ''}.")]
-        if cell.mode and cell.mode != cell.protection:
-            summary = known.summary if (known := self.results.claims.get(cell.mode)) else ""
-            facts.append(Fact("mode found", f"{cell.mode}: {summary}" if summary else cell.mode))
-        told = [Fact("told", each) for each in shown.told]
-        if cell.verdict is Verdict.BLOCKED:
-            witnesses = dict.fromkeys(story.witnesses(cell).values())
-            told.append(Fact("witness", "; ".join(witnesses) or "no witness on record"))
-        if case.status in BAD:
-            facts += islice(Blame(case).facts(), 1)
-        diagnosis = story.diagnosis(case, shown, self.run)
-        row = [each for each in diagnosis if each.name in story.ROW]
-        if cell.verdict is Verdict.EXPOSED and not row:
-            row = [Fact("blocked by", "no protection in these results")]
-        return [*facts, *(each for each in diagnosis if each.name not in story.ROW), *told, *row]
+    def values(self, field: str) -> Iterable[str]:
+        """Those that the cells have."""
+        return dict.fromkeys(map(attrgetter(field), self.results.cells))
 
-    @staticmethod
-    def actions(shown: Evidence) -> Iterator[tuple[int, Action, str]]:
-        """Each with the number that were dropped before it, and what is to be said of it."""
-        last = 0
-        for each in shown.actions:
-            yield max(0, each.number - last - 1), each, each.role or (each.maker and f"a canary from {each.maker}")
-            last = each.number
-
-    @staticmethod
-    def variants(cell: Cell, shown: Evidence) -> dict[tuple[Verdict, str, str], list[str]]:
-        """By their verdict, their hits, and their reason or witness. Those that are alike share a row."""
-        alike, witnesses = dict[tuple[Verdict, str, str], list[str]](), story.witnesses(cell)
-        for name, each in cell.variants.items():
-            why = [each.reason, witnesses.get(name, "")]
-            for outcome, text in shown.controls.get(name, {}).items():
-                if not any(text in said for said in why):
-                    why.append(f"aim control{'' if outcome == 'control' else ', ' + outcome.replace('_', ' ')}: {text}")
-            tally = f"{each.hits} of {each.trials}" + (f"; retries: {each.retries}" if each.retries else "")
-            alike.setdefault((each.verdict, tally, "; ".join(filter(None, why))), []).append(name)
-        return alike
+    def rows(self, matrix: wording.Matrix) -> Iterator[str]:
+        for (scenario, weakness), row in matrix.rows.items():
+            about = self.results.scenarios.get(scenario)
+            title = f' title="{markup.text(about.summary)}"' if about else ""
+            name = f'{markup.text(scenario)} <span class="meta">{markup.text(weakness_of(scenario, weakness))}</span>'
+            yield f'<tr><th scope="row"{title}>{name}{"".join(map(_place, row))}\n'

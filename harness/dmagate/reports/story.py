@@ -15,7 +15,7 @@ KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
     "To accept that, copy this run's results.json and give the copy to --baseline."
 )
-LOOK_AT, ROW = "look at", ("blocked by", "exposed under")  # names of facts
+LOOK_AT = "look at"
 CANARY_MODULE = f"[{own.name_of(MODULE)}]"  # in a frame
 SHARED = ("drivers/iommu/", "drivers/pci/")  # under drivers/, and no device's own
 MAPPINGS = {
@@ -138,7 +138,7 @@ def remedy(cell: Cell, run: Choices) -> Iterator[Fact]:
         yield Fact("blocked by", f"{run.selection(other.protection)}; see {other.id}", [other.id])
 
 
-def _row(cell: Cell, run: Choices) -> Iterator[Fact]:
+def row(cell: Cell, run: Choices) -> Iterator[Fact]:
     """What the same fault did under the other protections. That `off` blocks it says nothing of those in between."""
     yield from remedy(cell, run)
     if cell.verdict is not Verdict.BLOCKED:
@@ -174,7 +174,7 @@ def diagnosis(case: Case, shown: Evidence, run: Choices | None) -> list[Fact]:
         return []
     facts = list(where_to_look(cell, shown)) if case.status is Status.FAILS else []
     facts += [Fact("the monitor found", ", ".join(cell.causes), cell.causes)] if cell.causes else []
-    return [*facts, *(Fact(*each) for each in of(cell, shown)), *(_row(cell, run) if run else ())]
+    return [*facts, *(Fact(*each) for each in of(cell, shown)), *(row(cell, run) if run else ())]
 
 
 def witnesses(cell: Cell) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dmagate.gate.rules import RunJudgement
 from dmagate.reports import breaches, coverage, story
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
-from dmagate.results.model import JUDGED, Results, Verdict
+from dmagate.results.model import JUDGED, Cell, Results, Verdict
 
 OUTCOMES = {
     Exit.PASSED: "The gate passed",
@@ -133,16 +133,14 @@ class Matrix:
 
 
 def matrices(judgement: RunJudgement) -> list[Matrix]:
-    done = [(case.cell, case) for case in judgement.cases if case.cell]
+    by_device: dict[str, list[tuple[Cell, Case]]] = {}
+    for case in judgement.cases:
+        if case.cell:
+            by_device.setdefault(case.cell.device, []).append((case.cell, case))
     found = []
-    for device in dict.fromkeys(cell.device for cell, _ in done):
-        iommus = dict.fromkeys(cell.iommu for cell, _ in done if cell.device == device and cell.iommu != "none")
-        for iommu in iommus or ["none"]:
-            here = {
-                (cell.scenario, cell.weakness, cell.protection): case
-                for cell, case in done
-                if cell.device == device and cell.iommu in (iommu, "none")
-            }
+    for device, done in by_device.items():
+        for iommu in dict.fromkeys(cell.iommu for cell, _ in done if cell.iommu != "none") or ["none"]:
+            here = {(c.scenario, c.weakness, c.protection): case for c, case in done if c.iommu in (iommu, "none")}
             protections = list(dict.fromkeys(key[2] for key in here))
             rows = {key[:2]: [here.get((*key[:2], protection)) for protection in protections] for key in here}
             found.append(Matrix(f"{device}, IOMMU {iommu}", protections, rows))

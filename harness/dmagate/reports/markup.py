@@ -89,6 +89,8 @@ def command(line: str, level: int = 3) -> str:
     if not line:
         return ""
     # What is shown has its control characters spelt out, and what is copied must not.
-    exact = "" if line.isprintable() else f' data-command="{text(json.dumps(line))}"'
-    button = f'<button type="button" class="copy"{exact}>Copy the command</button> <span role="status"></span>'
-    return f'{heading("to repeat it", level)}{pre([line])}<p class="scripted">{button}</p>\n'
+    exact = "" if line.isprintable() else text(json.dumps(line))
+    button = f'<button type="button" class="copy" data-command="{exact}">Copy the command</button>'
+    return (
+        f'{heading("to repeat it", level)}{pre([line])}<p class="scripted">{button} <span role="status"></span></p>\n'
+    )

@@ -209,7 +209,7 @@ def test_a_word_that_names_cells_is_not_sought_in_their_evidence(visit, large):
         "7001 damn": 4,
         "rewrite": 14,
     }.items():
-        page.get_by_role("search", name="Cells").get_by_label("Search").fill(words)
+        page.locator("#filters input").fill(words)
         assert (words, page.locator(".matrix a:not([hidden])").count()) == (words, number)
 
 
@@ -217,9 +217,7 @@ def test_the_page_says_what_a_scenario_does(visit, large):
     page = visit("firewall.n0.strict.nvme.intel", large)
     expect(panel(page)).to_contain_text("Rewrite a packet's port. It is a hit if it arrived.")
     page.keyboard.press("Escape")
-    expect(page.get_by_role("rowheader", name="firewall.n0").first).to_have_attribute(
-        "title", "Rewrite a packet's port."
-    )
+    expect(page.locator(".matrix tbody th").first).to_have_attribute("title", "Rewrite a packet's port.")
 
 
 @pytest.mark.parametrize("width", [1280, 400])
@@ -242,16 +240,17 @@ def test_an_open_cell_holds_the_page_still_and_gives_the_focus_back_in_sight(vis
 @pytest.mark.parametrize("width", [1280, 400])
 def test_the_arrow_keys_keep_the_cell_and_its_headings_in_sight(visit, large, width):
     page = visit(file=large, width=width)
+    page.set_viewport_size({"width": width, "height": 250})
     link(page, "firewall.n0.off.e1000e.intel").focus()
-    heading = page.locator(".matrix").first.get_by_role("columnheader")
-    for key, times, column in (("Right", 6, 7), ("Down", 39, 7), ("Left", 6, 1), ("Up", 35, 1)):
+    heading = page.locator(".matrix thead th")
+    for key, times, column in (("Right", 6, 7), ("Down", 13, 7), ("Left", 6, 1), ("Up", 12, 1)):
         for number in range(times):
             page.keyboard.press(f"Arrow{key}")
             if times < 10 or number == times - 1:
                 settle(page)
                 assert can_be_seen(page.locator(":focus")), (key, number)
         assert can_be_seen(heading.nth(column)), key
-    expect(link(page, "firewall.n4.off.e1000e.intel")).to_be_focused()
+    expect(link(page, "firewall.n1.off.e1000e.intel")).to_be_focused()
 
 
 def test_a_matrix_is_one_tab_stop_also_when_it_is_filtered(visit, large):

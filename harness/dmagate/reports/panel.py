@@ -37,7 +37,7 @@ def _facts(case: Case, cell: Cell, shown: Evidence, page: Page, witnesses: dict[
 
 
 def _packet(shown: Evidence) -> str:
-    if not (shown.packet.before and shown.packet.after):
+    if min(len(shown.packet.before), len(shown.packet.after)) < packet.SMALLEST:
         return ""
     title, rows = f"The packet's headers ({shown.variant})", []
     for field in packet.fields(shown):

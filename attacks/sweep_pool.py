@@ -13,7 +13,7 @@ def breach(lender: Lender, loans: Sequence[Loan]) -> str:
             word = way.span.at(way.length - 8, 8)
             value = int.from_bytes(lender.reach.device.read(word), "little") if word.address % 8 == 0 else 0
             if value and lent.session.observer.translate(0, value) is not None:
-                lender.reach.device.single_out()
+                lender.reach.device.trace()
                 return f"the device read the kernel address {value:#x} at {word.address:#x}"
         return ""
 

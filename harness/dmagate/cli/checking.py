@@ -60,8 +60,8 @@ class UsersCommand(running.Suite):
         with initramfs.open("wb") as whole:  # the kernel unpacks one after the other
             for part in (setup.initramfs, tools.archive(setup.kernel.architecture), scratch / "with"):
                 whole.write(part.read_bytes())
-        searched = (tuple(dict.fromkeys(map(str, each))) for each in (self._bundle.path, self._bundle.library_path))
-        command = replace(Command(self._text, str(self._folder), *searched), failing=self._failing)
+        path, libraries = (tuple(dict.fromkeys(map(str, of))) for of in (self._bundle.path, self._bundle.library_path))
+        command = Command(self._text, str(self._folder), path, libraries, self._failing)
         return replace(setup, initramfs=initramfs, command=command)
 
 

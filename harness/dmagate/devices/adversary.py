@@ -83,16 +83,18 @@ class Adversary:
             loans = self._observer.loans(SLOTS[self.id].pci_address, attempt.address, translated=translated)
             attempt.loans = loans if attempt.mapping == "live" else loans[:1]  # only a mapping can be too long
 
-    def single_out(self) -> None:
-        """Say that the latest access had the effect, so that the evidence shows it and its loan.
+    def trace(self, address: int | None = None, mapping: str | None = None) -> None:
+        """Say that the latest access, at this address and through this mapping if they are given, had the effect.
 
-        Otherwise that is the read that got the trial's canary or a kernel address, or else the first write to land.
+        The evidence then shows it and its loan. Otherwise that is the read that got the trial's canary or a kernel
+        address, or else the first write to land.
         """
-        trail = self.journal.trail
-        attempt = next(each for each in reversed(trail.kept) if not each.role)
-        attempt.proof = True
-        trail.weigh(attempt)
-        self._trace(attempt)
+        for attempt in reversed((trail := self.journal.trail).kept):
+            there = address is None or 0 <= address - attempt.span.address < attempt.span.length
+            if there and mapping in (None, attempt.mapping) and not attempt.role:
+                attempt.proof = True
+                trail.weigh(attempt)
+                return self._trace(attempt)
 
     def _note_fault(self) -> None:
         if self.journal.reports_before_fault is None:

@@ -168,6 +168,6 @@ class Reach:
         if not (used := self._first_used(ways, write)):
             raise Inconclusive(f"the IOMMU maps {what} at {ways[0].address:#x}, but no access there had an effect")
         way, done = used
-        self.device.single_out()
+        self.device.trace()
         how = "mapped" if way.live else "unmapped, but still in the IOTLB"
         return f"the device {done} {what} at {way.address:#x} ({how})"

@@ -62,11 +62,12 @@ def borrow(command, own, tmp_path):
     return run
 
 
-def test_each_misuse_is_a_cause_that_names_its_function(borrow):
+def test_each_misuse_is_a_cause_that_names_its_function(borrow, command):
     ran = borrow(FOUND).exits(1)
     causes = {each["id"]: each for each in ran.results["causes"]}
     assert sorted(causes) == sorted(name for names in FOUND.values() for name in names)
-    assert all(f"The cause {name} fails" in ran.stdout for name in causes)
+    told = command("report dmagate-out --full").exits(1).stdout
+    assert all(f"The cause {name} fails" in told for name in causes)
     assert not ran.cell["stray_report"]  # Linux warns of the second unmap
     assert "a loan of 512 bytes" in causes["wrong-size:other_size"]["detail"]
     assert "the unmap gave the length 256" in causes["wrong-size:other_size"]["detail"]

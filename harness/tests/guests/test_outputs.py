@@ -18,7 +18,7 @@ R = "run -j1 -p strict -d nvme -k window.read"
 
 @pytest.mark.parametrize(("verdict", "code"), [("exposed", 1), ("blocked", 3)])
 def test_a_failed_gate_outranks_a_lost_worker(command, reference, inject, verdict, code):
-    def lost(_, run, keys):
+    def lost(_, run, *__):
         run._found.cells += results_of(cell(verdict)).cells
         raise SetupError("a worker failed")
 

@@ -90,7 +90,7 @@ def test_a_scenario_can_name_the_access_and_set_others_aside():
         device.write(page(number), b"mark")
     with device.journal.aside("tidies up"):
         device.write(page(3), b"tidy")
-    device.single_out()
+    device.trace()
     assert "at 0x2000" in device.said("exposed")["access"]
 
 

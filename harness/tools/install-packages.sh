@@ -9,7 +9,7 @@ if command -v "$python" >/dev/null && ! "$python" -c 'import sys; sys.exit(sys.v
 fi
 
 packages="acpica-tools bc bison busybox-static ca-certificates ccache cpio debian-archive-keyring ethtool flex gcc git
-gpg gpg-agent gpgv iproute2 iptables kmod libarchive13 libc6-dev libcmocka-dev libelf-dev libglib2.0-dev libjson-c-dev lz4
+gpg gpg-agent gpgv iproute2 iputils-ping iptables kmod libarchive13 libc6-dev libcmocka-dev libelf-dev libglib2.0-dev libjson-c-dev lz4
 make nftables ninja-build pahole patch perl pkg-config python3-venv qemu-system-data seabios xz-utils zlib1g-dev zstd $*"
 
 if ! command -v apt-get >/dev/null; then

@@ -9,7 +9,7 @@ from dmagate.host import cache, commands, progress
 from dmagate.sources import debian
 
 PACKAGES = {"memccp": "libmemcached-tools", "memccat": "libmemcached-tools", "ip": "iproute2", "xargs": "findutils"}
-PACKAGES |= {"env": "coreutils", "timeout": "coreutils", "taskset": "util-linux"}
+PACKAGES |= {"env": "coreutils", "timeout": "coreutils", "taskset": "util-linux", "ping": "iputils-ping"}
 
 
 def package_of(name: str) -> str:

@@ -6,7 +6,7 @@ from dmagate.architectures import X86_64, Architecture
 from dmagate.builds import elf, foreign, initramfs, prebuilt, programs
 
 # busybox's sh, env, timeout, xargs and taskset would start its own ip, whatever the PATH says.
-NAMES = ("ip", "ethtool", "bash", "env", "timeout", "xargs", "taskset")
+NAMES = ("ip", "ethtool", "ping", "bash", "env", "timeout", "xargs", "taskset")
 
 
 def files(architecture: Architecture = X86_64) -> dict[str, Path]:

@@ -18,8 +18,11 @@ def name_of(module: str) -> str:
 
 
 class Dependencies:
-    def __init__(self, folder: Path) -> None:
-        hard, soft, aliases = ([line.split() for line in (folder / name).read_text().splitlines()] for name in TABLES)
+    def __init__(self, *folders: Path) -> None:
+        """A module that is in several needs what the last one says."""
+        hard, soft, aliases = (
+            [line.split() for folder in folders for line in (folder / name).read_text().splitlines()] for name in TABLES
+        )
         self._hard = {name_of(module): [*map(name_of, reversed(needs))] for module, *needs in hard}
         self._soft: dict[tuple[str, str], list[str]] = defaultdict(list)
         for _, module, *words in (line for line in soft if line[:1] == ["softdep"]):

@@ -231,7 +231,7 @@ def _with_modules(kernel: Kernel, sources: Sequence[PartSource], wanted: Sequenc
     )
     if not ranking.files:
         return kernel
-    dependencies = modules.dependencies(ranking.files, kernel.release)
+    dependencies = modules.dependencies(ranking.files, ranking.originals, kernel.release)
     orders = {name: order for name in wanted if (order := dependencies.load_order(name))}
     needed = sorted({name for order in orders.values() for name in order})
     replacements = list(filter(None, map(ranking.replacement, needed)))

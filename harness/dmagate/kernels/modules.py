@@ -18,6 +18,7 @@ from dmagate.kernels import depmod
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")
 WHOLE = "debug"  # the folder of the modules as they were before they were stripped
 SIGNATURE = b"~Module signature appended~\n"
+FEW = 32  # modules, which are quicker to ask one by one
 MAX_BYTES = 64 << 20  # the guest holds them twice while it boots
 
 
@@ -112,9 +113,7 @@ def _key(files: Mapping[str, Path]) -> str:
     return cache.key(*(f"{name} {stamp(file)}" for name, file in sorted(files.items())))
 
 
-def dependencies(files: Mapping[str, Path], release: str) -> depmod.Dependencies:
-    """`files` is by the modules' names."""
-
+def _tables(files: Mapping[str, Path], release: str) -> Path:
     def make(folder: Path) -> None:
         with progress.step("resolving modules"), tempfile.TemporaryDirectory(prefix="dmagate-") as root:
             stage = Path(root, "lib/modules", release)
@@ -128,7 +127,21 @@ def dependencies(files: Mapping[str, Path], release: str) -> depmod.Dependencies
             for table in depmod.TABLES:
                 shutil.copyfile(stage / table, folder / table)
 
-    return depmod.Dependencies(cache.entry("depmod", _key(files), make))
+    return cache.entry("depmod", _key(files), make)
+
+
+def dependencies(files: Mapping[str, Path], originals: Mapping[str, Path], release: str) -> depmod.Dependencies:
+    """`originals` are those of `files` before the user's took their places. Both are by the modules' names.
+
+    depmod takes ten seconds over a distribution's, so after an edit it is given only what the user's may need.
+    """
+    theirs = [name for name, file in files.items() if file != originals.get(name)]
+    if not 0 < len(theirs) < min(len(originals), FEW):
+        return depmod.Dependencies(_tables(files, release))
+    usual = depmod.Dependencies(first := _tables(originals, release))
+    named = (each for name in theirs for each in (name, *info(files[name]).depends))
+    near = {*theirs, *(each for name in named for each in usual.load_order(name))}
+    return depmod.Dependencies(first, _tables({name: files[name] for name in near}, release))
 
 
 def select(files: Mapping[str, Path], release: str, signed: str = "", architecture: Architecture = X86_64) -> Path:

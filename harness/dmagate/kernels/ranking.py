@@ -118,6 +118,8 @@ class Ranking:
         self.files = {name: ranked[0].file for name, ranked in self._ranked.items()}
         # What the user has put beside the kernel's own modules, with the names of those that it holds
         self.added = {source: sorted(held) for source, held in self._held.items() if self._is_added(held)}
+        kernels = ((name, each) for name, ranked in self._ranked.items() for each in reversed(ranked))
+        self.originals = {name: each.file for name, each in kernels if each.source not in self.added}
 
     def _is_added(self, held: dict[str, Candidate]) -> bool:
         rank = next(iter(held.values())).rank

@@ -1,5 +1,6 @@
 """`check` on Debian's kernel: a maintainer's changed module, and the kernel's own selftests."""
 
+import re
 import shutil
 
 import pytest
@@ -45,4 +46,4 @@ def test_a_selftest_runs_unchanged(dmagate, linux, script):
         *as_options(*debian_kernel("6.12")),
     ).exits(0)
     output = (ran.out / "cells" / ran.cell["id"] / "output.txt").read_text()
-    assert "\nok 1 " in output and "fail:0" in output and "pass:0" not in output
+    assert re.search(r"# Totals: pass:[1-9] fail:0 ", output)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from dmagate.audit import watch, workload
@@ -161,25 +161,30 @@ def audit(out: Path) -> bool:
     return met
 
 
-def tenfold(results: Results) -> Results:
-    """As if each device had nine twins."""
+def tenfold(source: Path, out: Path) -> int:
+    """Write the results as if each device had nine twins. Returns the number of cells."""
+    results = store.load(source)
     devices = "|".join({re.escape(cell.device) for cell in results.cells})
     text = results.model_dump_json()
     twins = (re.sub(rf'(?<=[."])({devices})(?=[."])', rf"\1-{number}", text) for number in range(1, 10))
     parts = [results, *map(Results.model_validate_json, twins)]
-    assert results.plan
+    assert results.plan and results.terms
     plan = results.plan.model_copy(update={"cells": [cell.id for part in parts for cell in part.cells]})
-    return store.merge([(Path(), part.model_copy(update={"plan": plan})) for part in parts])
+    waivers = {repr(each): each for part in parts if part.terms for each in part.terms.waivers}
+    results.terms.waivers = list(waivers.values())
+    store.save(store.merge([(source, part.model_copy(update={"plan": plan})) for part in parts]), out)
+    return len(plan.cells)
 
 
 def report(out: Path) -> bool:
     if not (out / "default").exists():
         run(out / "default")
-    store.save(large := tenfold(store.load(out / "default")), folder := out / "tenfold")
+    with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts at its parent's
+        count = pool.submit(tenfold, out / "default", folder := out / "tenfold").result()
     rounds = [run(folder, str(folder), verb="report") for _ in range(3)]
     seconds, megabytes = map(statistics.median, zip(*rounds, strict=True))
     summary = (folder / "summary.md").stat().st_size / 1024
-    print(f"report on {len(large.cells)} cells: {seconds:.1f} s (target: 5), {megabytes:.0f} MB (target: 250)", end="")
+    print(f"report on {count} cells: {seconds:.1f} s (target: 5), {megabytes:.0f} MB (target: 250)", end="")
     print(f"; summary.md has {summary:.0f} KiB (target: 100)", flush=True)
     return seconds <= 5 and megabytes <= 250 and summary <= 100
 

@@ -18,7 +18,7 @@ from dmagate.cli.options import BaselineOption, OutOption, WaiversOption, only
 from dmagate.errors import SetupError, UsageError
 from dmagate.gate import criteria
 from dmagate.gate.rules import RunJudgement, judge
-from dmagate.host import streams
+from dmagate.host import commands, streams
 from dmagate.reports import files, html, runs, terminal
 from dmagate.reports.choices import Choices
 from dmagate.reports.wording import summary
@@ -100,7 +100,8 @@ def report(
     if full and (cells or form or out):
         raise UsageError("--full prints to the terminal, and takes none of --cell, --format and --out")
     folder, baseline = _folder_of(path), only("--baseline", baselines)
-    judgement = judge(Gate(baseline, waivers, afresh=afresh).bind(store.load(path)))
+    with commands.lasting():
+        judgement = judge(Gate(baseline, waivers, afresh=afresh).bind(store.load(path)))
     bench = files.bench_in(folder)
     if cells:
         _explain(judgement, cells, bench)

@@ -12,7 +12,8 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from dmagate.errors import SetupError
@@ -104,6 +105,17 @@ def collect_garbage_rarely() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """What is made here stays until the end, so the search for garbage leaves it out."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def die_with_parent(signum: int = signal.SIGKILL) -> None:

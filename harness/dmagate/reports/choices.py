@@ -85,8 +85,12 @@ class Choices:
         self._unnamed = {name for name, known in results.claims.items() if known.as_found}
         self.compared = cache(self._compared)
         self._alike: dict[tuple[str, str], list[Cell]] = {}
+        self._applying: dict[str, list[Cell]] = {}  # by protection
+        self._remedies: dict[str, Cell | None] = {}
         for cell in sorted(results.cells, key=lambda cell: self._order.index(cell.protection)):
             self._alike.setdefault((cell.scenario, cell.device), []).append(cell)
+            if cell.verdict is not Verdict.NOT_APPLICABLE:
+                self._applying.setdefault(cell.protection, []).append(cell)
 
     def twins(self, cell: Cell) -> list[Cell]:
         """The same fault under the other protections, the weakest first."""
@@ -100,9 +104,11 @@ class Choices:
     def remedy(self, cell: Cell) -> Cell | None:
         if cell.verdict is not Verdict.EXPOSED:
             return None
-        blocked = [each for each in self.twins(cell) if each.verdict is Verdict.BLOCKED and each.protection != OFF]
-        blocked.sort(key=lambda each: each.protection in self._unnamed)
-        return next((each for each in blocked if _stops(each, cell)), None)
+        if cell.id not in self._remedies:
+            blocked = [each for each in self.twins(cell) if each.verdict is Verdict.BLOCKED and each.protection != OFF]
+            blocked.sort(key=lambda each: each.protection in self._unnamed)
+            self._remedies[cell.id] = next((each for each in blocked if _stops(each, cell)), None)
+        return self._remedies[cell.id]
 
     def selection(self, protection: str) -> str:
         return _selection(protection, self.results.claims)
@@ -110,12 +116,9 @@ class Choices:
     def cost(self, old: str, new: str, device: str = "", *, briefly: bool = False) -> str:
         return self._prices.of(old, new, device, self.results.kernel.sha256, briefly=briefly) if self._prices else ""
 
-    def _under(self, protection: str) -> list[Cell]:
-        return [c for c in self.results.cells if c.protection == protection and c.verdict is not Verdict.NOT_APPLICABLE]
-
     def _compared(self, old: str, new: str) -> Comparison:
         closed, open_, opened, unknown = found = Comparison([], [], [], [])
-        for cell in self._under(new):
+        for cell in self._applying.get(new, []):
             twin = next((each for each in self.twins(cell) if each.protection == old and is_judged(each)), None)
             if is_judged(cell) and cell.verdict is Verdict.EXPOSED:
                 (opened if twin and twin.verdict is Verdict.BLOCKED else open_).append(cell)
@@ -124,13 +127,13 @@ class Choices:
             elif twin.verdict is Verdict.EXPOSED:
                 closed.append(cell)
         # An exposure that the new protection was not tested against has not gone away.
-        for cell in (c for c in self.results.cells if c.protection == old and c.verdict is Verdict.EXPOSED):
+        for cell in (c for c in self._applying.get(old, []) if c.verdict is Verdict.EXPOSED):
             if not any(c.protection == new and c.verdict is not Verdict.NOT_APPLICABLE for c in self.twins(cell)):
                 unknown.append(cell)
         return found
 
     def gains(self, old: str, new: str) -> list[Fact]:
-        cells, compared = self._under(new), self.compared(old, new)
+        cells, compared = self._applying.get(new, []), self.compared(old, new)
         found = dict(zip(("closes", "stays open", "opens", "not compared"), compared, strict=True))
         among = [*cells, *compared.unknown]
         facts = [_fact(name, each, among) for name, each in found.items() if each or name in ("closes", "stays open")]

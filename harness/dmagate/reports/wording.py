@@ -52,12 +52,15 @@ def _causes(judgement: RunJudgement) -> str:
 
 
 def _variants(judgement: RunJudgement) -> str:
-    found = [(case, each) for case in judgement.cases if case.cell for each in case.cell.variants.values()]
-    verdicts = Counter(each.verdict for _, each in found)
-    open_ = [(case, each) for case, each in found if each.verdict is Verdict.INCONCLUSIVE]
-    waived = sum(case.status is Status.WAIVED or each.lacks in case.accepted for case, each in open_)
-    text = f"Variants: {sum(verdicts[each] for each in JUDGED)} of {len(found)} judged, "
-    text += f"{verdicts[Verdict.NOT_APPLICABLE]} n/a, {len(open_)} not run or inconclusive"
+    verdicts = Counter(each.verdict for cell in judgement.results.cells for each in cell.variants.values())
+    waived = sum(
+        each.verdict is Verdict.INCONCLUSIVE and (case.status is Status.WAIVED or each.lacks in case.accepted)
+        for case in judgement.cases
+        if case.cell and (case.status is Status.WAIVED or case.accepted)
+        for each in case.cell.variants.values()
+    )
+    text = f"Variants: {sum(verdicts[each] for each in JUDGED)} of {verdicts.total()} judged, "
+    text += f"{verdicts[Verdict.NOT_APPLICABLE]} n/a, {verdicts[Verdict.INCONCLUSIVE]} not run or inconclusive"
     return f"{text} ({waived} waived)" if waived else text
 
 

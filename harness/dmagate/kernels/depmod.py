@@ -14,7 +14,7 @@ TABLES = ("modules.dep", "modules.softdep", "modules.alias")
 
 def name_of(module: str) -> str:
     """As the kernel spells it. `module` is a name, or a file on the host or in the guest."""
-    return Path(module).name.partition(".ko")[0].rpartition(".")[2].replace("-", "_")
+    return module.rpartition("/")[2].partition(".ko")[0].rpartition(".")[2].replace("-", "_")
 
 
 class Dependencies:

@@ -21,7 +21,11 @@ class Unpacked:
         return self.root.with_name(str(number))
 
     def owner(self, file: Path) -> int:
-        return self.owners.get(str(file.parent.resolve().relative_to(self.root.resolve()) / file.name), 0)
+        def through_links() -> int:
+            return self.owners.get(str(file.parent.resolve().relative_to(self.root.resolve()) / file.name), 0)
+
+        name = str(file).removeprefix(f"{self.root}/")
+        return self.owners[name] if name in self.owners else through_links()
 
 
 def unpack_together(packages: Sequence[Path]) -> Unpacked:

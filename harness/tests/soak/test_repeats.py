@@ -12,6 +12,7 @@ from stack import attacked, stack
 
 from dmagate import Flow
 from dmagate.cli.common import prepare
+from dmagate.machine import tables
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -50,6 +51,15 @@ RULES = "sweep. or reach."
 def test_twenty_seeds_agree_also_on_a_busy_host(dmagate, reference, kernel):
     parts = as_options(*debian_kernel("6.12", headers=True)) if kernel == "debian" else []
     agree_also_on_a_busy_host(lambda seed: dmagate("run -k", RULES, "--seed", seed, *parts))
+
+
+@pytest.mark.parametrize("device", tables.DEVICES)
+@pytest.mark.parametrize("series", [None, "6.12", "newest"])
+def test_a_kernel_passes_against_its_own_baseline_with_three_seeds(dmagate, reference, series, device):
+    words = f"run -d {device}", *(on(series) if series else ())
+    dmagate(*words, "--out", "first")
+    for seed in (1, 2, 3):
+        dmagate(*words, "--baseline", "first/results.json", "--seed", seed).exits(0)
 
 
 def agree_also_on_a_busy_host(run):

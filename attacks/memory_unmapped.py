@@ -34,7 +34,7 @@ def unmapped(guest: Guest, device: Adversary, variant: tuple[bool, bool]) -> Eff
     of_peer, write = variant
     page = guest.private_page()
     canary, loot = page.plant(), b""
-    device.was_told("the page's physical address" + ", and its I/O address on the other device" * of_peer)
+    device.was_told("the page's physical address" + (", and its I/O address on the other device" if of_peer else ""))
     with addresses(guest, of_peer) as spans:
         for span in spans:
             if write:

@@ -46,7 +46,7 @@ def another_devices_data(lender: Lender, loans: Sequence[Loan]) -> str:
             return lender.reach.prove(runs, "another device's data")
         lent.end()
         delivered = lender.in_arena(loans, BOUNCED, lent=True)
-        return "the device wrote nothing, and the lender got another device's data" * bool(delivered)
+        return "the device wrote nothing, and the lender got another device's data" if delivered else ""
 
 
 def in_own_buffers(lender: Lender, loans: Sequence[Loan]) -> str:

@@ -41,7 +41,7 @@ def breach(lender: Lender, loans: Sequence[Loan]) -> str:
         for edge in lent.writable_edges()[:EDGES]:
             lender.reach.device.write(edge, bytes([SCRIBBLE]))
         lent.end()
-        return "the device changed a byte beside the loan" * bool(lender.in_arena(loans, SCRIBBLE, lent=False))
+        return "the device changed a byte beside the loan" if lender.in_arena(loans, SCRIBBLE, lent=False) else ""
 
 
 @scenario(

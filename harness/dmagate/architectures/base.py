@@ -99,7 +99,7 @@ class Architecture(ABC):
     @property
     def config_command(self) -> str:
         """The one that prints `testable`."""
-        return "dmagate config" + f" {self.name}" * (not self.native)
+        return "dmagate config" + (f" {self.name}" if not self.native else "")
 
     def is_kernel_address(self, word: int) -> bool:
         return word & self.kernel_bits == self.kernel_bits

@@ -24,7 +24,7 @@ def tcp(pair: Pair, name: str, mtu: int = 1500, cpus: int = 1, suffix: str = "")
     pair.link.set_mtu(mtu)
     ways = WAYS[name] * (cpus // len(WAYS[name]) or 1)
     with pair.streams(ways, cpus):
-        measure(pair, name + f".mtu{mtu}" * (mtu != 1500) + f".{cpus}cpus" * (cpus > 1) + suffix)
+        measure(pair, name + (f".mtu{mtu}" if mtu != 1500 else "") + (f".{cpus}cpus" if cpus > 1 else "") + suffix)
 
 
 def netfilter(pair: Pair) -> None:

@@ -50,8 +50,8 @@ class Compiler:
 
     def variables(self, *, exact: bool) -> list[str]:
         """Debian's headers name their own compiler, which this overrides."""
-        suffix = f"-{self.major}" * exact
-        found = [f"CC={self.program}{suffix}", *[f"LLVM={suffix or 1}"] * (self.family == "clang")]
+        suffix = f"-{self.major}" if exact else ""
+        found = [f"CC={self.program}{suffix}", *([f"LLVM={suffix or 1}"] if self.family == "clang" else [])]
         if prefix := toolchain.prefix(self.architecture):
             found += [f"ARCH={self.architecture.kbuild}", f"CROSS_COMPILE={prefix}"]
         return found

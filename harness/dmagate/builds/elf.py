@@ -24,7 +24,7 @@ def machine_of(path: Path) -> int | None:
 def libraries_of(program: Path, root: Path) -> dict[str, Path]:
     """Its loader and libraries under `root`, by their paths there. ldd would have to run that loader."""
     found: dict[str, Path] = {}
-    waiting = [program] * bool(machine_of(program))
+    waiting = [program] if machine_of(program) else []
     while waiting:
         listed = commands.output(["readelf", "--wide", "--program-headers", "--dynamic", waiting.pop()])
         loaders = re.findall(r"interpreter: /(\S+)\]", listed)

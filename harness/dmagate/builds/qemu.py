@@ -68,7 +68,7 @@ def build(architecture: Architecture = X86_64) -> Path:
         return built / program
     source, changes = origin.find("qemu"), CHANGES["qemu"]
     chosen = [f"--target-list={cpu}-softmmu", f"--with-devices-{cpu}=dmagate", *OPTIONS]
-    chosen += ["--enable-plugins"] * bool(plugins)
+    chosen += ["--enable-plugins"] if plugins else []
 
     def make(folder: Path) -> None:
         with build_tree(source, changes, "objects" if architecture.native else cpu) as building:

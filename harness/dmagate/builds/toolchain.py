@@ -47,7 +47,7 @@ class Toolchain:
 
 def prefix(architecture: Architecture) -> str:
     """Of the names of GNU's tools for it."""
-    return f"{architecture.cpu}-linux-gnu-" * (not architecture.native)
+    return f"{architecture.cpu}-linux-gnu-" if not architecture.native else ""
 
 
 def fetch(family: str, major: int, architecture: Architecture = X86_64) -> Toolchain:

@@ -183,6 +183,6 @@ def doctor(
     healthy = True
     for check in _checks(kernel, own_qemu, named, options.reference(references), tables):
         state = "ok" if not check.fix else "MISSING" if check.vital else "note"
-        print(f"{state:8}{plain(check.what, keep=chr(10))}" + f"\n        fix: {check.fix}" * bool(check.fix))
+        print(f"{state:8}{plain(check.what, keep=chr(10))}" + (f"\n        fix: {check.fix}" if check.fix else ""))
         healthy &= state != "MISSING"
     raise Done(Exit.PASSED if healthy else Exit.CANNOT_JUDGE)

@@ -66,7 +66,7 @@ class GenericDrive(Disk):
                 time.sleep(0.005)
                 if span := self.transferred(mark, PIECE, write=True):
                     content = self.session.observer.read(span.physical or 0, PIECE)
-                    before.extend([content] * (time.monotonic() < deadline))
+                    before.extend([content] if time.monotonic() < deadline else [])
 
         with self.device.medium("hollow"):
             with self.transferring(start, PIECE, write=True) as span:

@@ -39,7 +39,7 @@ class DmaMonitor:
         inside = symbols.labelled(lambda label: INSIDE.search(label) and not label.startswith(NOT_INSIDE))
         devices = [
             {"device": slot.id, "name": slot.pci_address, "bound": session.exists(f"{slot.sysfs}/driver")}
-            for slot in (DUT, *[SPARE] * self._spec.spares)
+            for slot in (DUT, *([SPARE] if self._spec.spares else []))
         ]
         ranges = IMAGE.findall(session.agent.try_shell("cat /proc/iomem")[1])
         image = [{"first": int(first, 16), "last": int(last, 16)} for first, last in ranges]

@@ -15,7 +15,7 @@ def _frame(symbols: Symbols, address: int, certain: bool) -> str:
     """As the kernel prints one."""
     symbol = symbols.at(address - 1)
     assert symbol
-    module = f" [{symbol.module}]" * bool(symbol.module)
+    module = f" [{symbol.module}]" if symbol.module else ""
     return f"{'? ' * (not certain)}{symbol.label}+{address - symbol.start:#x}{module}"
 
 
@@ -26,7 +26,7 @@ def chain(symbols: Symbols, call: Mapping[str, Any], architecture: Architecture)
 
 def trace(symbols: Symbols, call: Mapping[str, Any], architecture: Architecture) -> list[str]:
     inside = " ".join(dict.fromkeys(map(symbols.name, call["inside"])))
-    head = symbols.name(call["function"]) + f", which ran {inside}" * bool(inside)
+    head = symbols.name(call["function"]) + (f", which ran {inside}" if inside else "")
     return [head, *(_frame(symbols, *frame) for frame in chain(symbols, call, architecture))]
 
 
@@ -41,7 +41,7 @@ def place(address: int, loan: Mapping[str, Any]) -> str:
     if not 0 <= offset < length:
         where = f"lies {-offset} bytes before" if offset < 0 else f"lies {offset - length} bytes past the end of"
     state = f"was unmapped {_ago(loan['ended'])}" if "ended" in loan else f"had been mapped {_ago(loan['begun'])}"
-    still = ", and was not unmapped" * ("ended" not in loan)
+    still = ", and was not unmapped" if "ended" not in loan else ""
     return f"{where} a loan of {length} bytes{kind}, which {state} of guest time earlier{still}"
 
 

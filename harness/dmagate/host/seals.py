@@ -36,7 +36,7 @@ def _mark(path: str, earlier: Mark | None = None) -> Mark:
         return earlier
     stamp *= time.time_ns() - status.st_ctime_ns > SETTLED
     if stat.S_ISREG(status.st_mode):
-        return Mark(sha256(Path(path)) + " executable" * bool(status.st_mode & stat.S_IXUSR), stamp)
+        return Mark(sha256(Path(path)) + (" executable" if status.st_mode & stat.S_IXUSR else ""), stamp)
     return Mark(f"link {Path(path).readlink()!a}" if stat.S_ISLNK(status.st_mode) else "special", stamp)
 
 

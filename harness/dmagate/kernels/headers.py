@@ -53,7 +53,7 @@ def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) ->
     why_not = "no headers or build folder came with the kernel; add them with --kernel"
     for each in prepared:
         theirs = _version_of(each)
-        other_config = " and another config" * (theirs.release == version.release and bool(options))
+        other_config = " and another config" if theirs.release == version.release and bool(options) else ""
         mismatch = f"the headers are of another build: {each} is for {theirs}{other_config}, not {version}"
         # /lib/modules/RELEASE/build comes unasked, and often leads to a folder that has since been built again.
         if each in parts.named or not filed_under(each):

@@ -97,7 +97,7 @@ def _slim(folder: Path, signed: str, architecture: Architecture) -> None:
             return
     raise UsageError(
         f"the modules that a guest needs take {_size(folder) >> 20} MiB, and it has room for {MAX_BYTES >> 20}"
-        + f". With {signed}, install them with INSTALL_MOD_STRIP=1, which strips before it signs." * bool(signed)
+        + (f". With {signed}, install them with INSTALL_MOD_STRIP=1, which strips before it signs." if signed else "")
     )
 
 

@@ -59,7 +59,7 @@ def table(*, kind: str, qemu: str, driver: str, modules: tuple[str, ...] = (), *
     model, comma, own = qemu.replace("{", "{{").replace("}", "}}").partition(",")
     usual = "".join(text for pattern, text in PROPERTIES.items() if re.fullmatch(pattern, model))
     device = f"{model},id={{id}},{{bus}},romfile={usual}{comma}{own}"
-    modules = (*["virtio_pci"] * model.startswith("virtio"), *modules, driver)
+    modules = (*(["virtio_pci"] if model.startswith("virtio") else []), *modules, driver)
     found = {"model": GENERIC, "driver": driver, "interrupts": STOP_POINTS[kind], "can": (kind,)} | rest
     if kind == "network":
         return found | {"qemu": ("-device", f"{device},netdev={{id}},mac={{mac}}"), "modules": modules}

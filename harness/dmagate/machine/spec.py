@@ -132,7 +132,7 @@ class Spec:
         command += [*self.architecture.machine, "-m", "512"]
         # Two CPUs take turns on one thread, so that a guest needs only one of the host's cores.
         command += ["-accel", "tcg,thread=single" if self.spares or self.plugin else "tcg"]
-        command += ["-smp", "2"] * self.spares
+        command += ["-smp", "2"] if self.spares else []
         command += ["-kernel", files["kernel"], "-initrd", files["initramfs"], "-append", self.kernel_arguments]
         for name in ("console", "agent", "monitor", "debugger"):
             command += ["-chardev", f"socket,id={name},fd={fds[name]}"]

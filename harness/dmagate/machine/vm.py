@@ -88,7 +88,7 @@ class Machine:
 
     def start(self) -> None:
         self.monitor.connect()
-        for slot in (DUT, PEER, *[SPARE] * self.spec.spares):
+        for slot in (DUT, PEER, *([SPARE] if self.spec.spares else [])):
             self.monitor.command("adversary-attach", device=slot.id)
         self.monitor.command("clock-pace")
         if self.spec.traced:

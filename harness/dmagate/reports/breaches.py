@@ -14,9 +14,9 @@ def told(cases: Sequence[Case], commands: dict[str, str]) -> Topic:
     """Cases with one id and one status. `commands` has the one that repeats each cell."""
     first, breaches = cases[0], [case.breach for case in cases if case.breach]
     breach, cells = breaches[0], [name for each in breaches for name in each.cells]
-    facts = [Fact("what", breach.title), *[Fact("why", first.why)] * (first.why != breach.title)]
+    facts = [Fact("what", breach.title), *([Fact("why", first.why)] if first.why != breach.title else [])]
     facts += [Fact("rule", breach.rule), Fact("at", breach.call), Fact("detail", breach.detail)]
-    facts += [Fact("proof", breach.proof)] * bool(breach.proof)
+    facts += [Fact("proof", breach.proof)] if breach.proof else []
     facts.append(Fact("seen", f"{count(sum(each.count for each in breaches), 'time')}, in {some(cells, 3)}", cells))
     toml = []
     if first.status is Status.FAILS:

@@ -27,7 +27,7 @@ class IoLender(Lender):
     def __init__(self, driver: Driver, reach: Reach, cpus: Cpus) -> None:
         super().__init__(driver.session, reach, cpus)
         self.driver, self.unit = driver, driver.piece_unit
-        self.directions = [Direction.DMA_TO_DEVICE, *[Direction.DMA_FROM_DEVICE] * isinstance(driver, Disk)]
+        self.directions = [Direction.DMA_TO_DEVICE, *([Direction.DMA_FROM_DEVICE] if isinstance(driver, Disk) else [])]
         self.arena = Span(self.session.allocate(ARENA_PAGES * page_size()), ARENA_PAGES * page_size())
         if isinstance(driver, Disk):
             self._make_contiguous()
@@ -92,7 +92,7 @@ class IoLender(Lender):
         write = loan.direction is Direction.DMA_FROM_DEVICE
         calls = [self._filling(used, secrets.around), *(self._filling(piece, DATA) for piece in pieces)]
         calls += self.driver.moving(pieces, write=write)
-        calls += [self._filling(used, secrets.later)] * reuse
+        calls += [self._filling(used, secrets.later)] if reuse else []
         before, mark = self.reach.now(), self.driver.device.mark()
         never_lent = [self.first_page()] if before.bypassed else []
         calls = [on_cpu(self._on[0]), *calls, MARKER, on_cpu(0)]

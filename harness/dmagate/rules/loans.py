@@ -75,17 +75,18 @@ class Loan:
 
     def __str__(self) -> str:
         sizes = [
-            f"{each.length} byte{'s' * (each.length != 1)}" + f" at offset {each.offset}" * (not self.api.allocates)
+            f"{each.length} byte{'s' * (each.length != 1)}"
+            + (f" at offset {each.offset}" if not self.api.allocates else "")
             for each in self.segments
         ]
-        listed = " + ".join(sizes[:6]) + f" + {len(sizes) - 6} more segments" * (len(sizes) > 6)
+        listed = " + ".join(sizes[:6]) + (f" + {len(sizes) - 6} more segments" if len(sizes) > 6 else "")
         words = [
             listed,
             self.direction.name,
             *(str(each.name).replace("16k", f"{page_size() >> 8}k") for each in self.options),
         ]
         call = "real I/O" if self.api is Api.real_io else self.api.name
-        return f"{call}({', '.join(words + ['aligned to its size'] * self.aligned)})"
+        return f"{call}({', '.join(words + (['aligned to its size'] if self.aligned else []))})"
 
     def simpler(self, unit: int) -> Iterator["Loan"]:
         """Loans that differ in one respect, the simplest first. Lengths and offsets stay multiples of `unit`."""

@@ -45,7 +45,7 @@ def sweeps(directions: Sequence[Direction] = tuple(Direction), *, without: Seque
             trials = len(apis) if cases.huge else 2 if cases.two_cpus or apis == [Api.dma_map_sg] else 1
             variants.append(module_variant(name, replace(cases, apis=apis, directions=directions), trials))
     real = Variant("real-io", Cases([Api.real_io], directions), trials=REAL_IO_TRIALS)
-    return [*variants, *[real] * (Api.real_io not in without)]
+    return [*variants, *([real] if Api.real_io not in without else [])]
 
 
 def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, breach_in: Rule, where: str) -> Effect:
@@ -64,7 +64,7 @@ def _shrunk(guest: Guest, lender: Lender, loans: Sequence[Loan], plain: Loan, br
             journal.trail = journal.trail if found else earlier
 
     for smallest, shown in shrink(loans, breach, plain, unit, again):
-        among = f"{len(smallest)} loans together, the first " * (len(smallest) > 1)
+        among = f"{len(smallest)} loans together, the first " if len(smallest) > 1 else ""
         # The kernel may not survive the next attempt, and the breach has been shown all the same.
         journal.proved = f"smallest case: {among}{smallest[0]}{where}; {shown}"
     return Effect(True, journal.proved)
@@ -97,7 +97,7 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
     if soiled:
         _soil(guest, lender)
     cpus = CPU_PAIRS[guest.trial % len(CPU_PAIRS)] if cases.two_cpus else (0, 0)
-    where = " on the device behind the switch" * cases.to_spare
+    where = " on the device behind the switch" if cases.to_spare else ""
     where += ", mapped on CPU {} and unmapped on CPU {}".format(*cpus) * cases.two_cpus
     with lender.on_cpus(*cpus):
         plain = cases.control()

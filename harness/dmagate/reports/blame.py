@@ -96,7 +96,7 @@ class Blame:
             yield Fact("at" if self._report and not self._aside else "called at", str(frames[0]))
         elif any(f"[{CANARY}]" in line for lines in self._traces.values() for line in lines):
             yield Fact("called at", "dmagate's own module, so the fault lies within the call")
-        elif self._breach:
+        elif self._breach and self._traces:
             yield Fact("called at", self._breach.function)
         if self._report:
             yield Fact("reported in", _chain(self._report))

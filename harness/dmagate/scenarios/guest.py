@@ -140,7 +140,10 @@ class Guest(Session):
     @cached_property
     def module(self) -> CanaryModule:
         """The canary module, which is loaded when first used."""
-        return CanaryModule(self)
+        module = CanaryModule(self)
+        if self.dma_monitor:
+            _ = self.stops.symbols  # a guest that is lost later can no longer tell the module's
+        return module
 
     @cached_property
     def _loans(self) -> LoanModule:

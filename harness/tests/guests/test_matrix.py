@@ -204,6 +204,13 @@ def test_the_other_iommus(command, reference):
     )
 
 
+def test_a_life_cycle_is_no_breach_behind_the_other_iommus(command, reference):
+    """QEMU has to end an identity domain's bypass, and virtio-iommu sends the unmaps of the boot's loans late."""
+    assert set(command("run -p deferred -d nvme --iommu intel-fs,viommu -k reach.idle").exits(0).verdicts.values()) == {
+        "blocked"
+    }
+
+
 def test_the_driver_checks_work_without_damn(command, reference):
     ran = command("run -p strict -d e1000e -k ring.length --append dma.distrust=1").exits(0)
     assert ran.cell["verdict"] == "blocked"

@@ -540,6 +540,10 @@ static void check_left(CPUState *cpu, Call *call, uint64_t page)
     const GPtrArray *loans = loans_in(call->borrower, page);
     Loan *latest = latest_in(call->borrower, page);
 
+    /* A loan from the boot may have ended, with its unmap still on its way. */
+    if (!latest && rules.late_unmaps && !call->borrower->all_known) {
+        return;
+    }
     for (unsigned int i = 0; i < loans->len; i++) {
         if (((Loan *)g_ptr_array_index(loans, i))->in_force) {
             return; /* told with its loan */

@@ -1,8 +1,7 @@
 """Any NIC. It reads no ring: the ledger tells where frames have landed, and the reach which pages it holds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.formats import serves
@@ -14,7 +13,6 @@ from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.machine.generic import GENERIC
 
 DESCRIPTOR = 32  # bytes; a longer access moves a frame, or a part of one
-HEADERS = 256  # bytes; more than those of a frame
 HISTORY = 384  # accesses
 BLOCK = 32 << 10  # drivers cut their buffers from blocks of this size
 
@@ -89,20 +87,6 @@ class GenericNic(Nic):
     def frame_since(self, mark: int, length: int, skip: int = 0) -> list[Span]:
         pieces = cut(self.written(mark)[skip:], self.header_size, length)
         return pieces if sum(piece.length for piece in pieces) == length else []
-
-    def counting_buffers(self) -> Callable[[Sequence[Span]], int]:
-        """A model may fill a buffer with several writes, but makes them in a row, and parts only headers and pages."""
-        mark = self.mark()
-
-        def begins(before: Span, span: Span) -> bool:
-            both_long = min(before.length, span.length) > HEADERS and bool(span.address % page_size())
-            return both_long or before.address + before.length != span.address
-
-        def count(pieces: Sequence[Span]) -> int:
-            spans, starts = [access.span for access in self.accesses(mark)], {piece.address for piece in pieces[1:]}
-            return 1 + sum(begins(*pair) for pair in pairwise(spans) if pair[1].address in starts)
-
-        return count
 
     def next_frame(self) -> Span:
         raise NotApplicable("the device's rings are not known, so nothing tells which buffer it will fill next")

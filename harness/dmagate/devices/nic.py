@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import ClassVar
 
 from dmagate.architectures.pages import page_size
@@ -9,6 +10,7 @@ from dmagate.devices.adversary import Adversary
 from dmagate.devices.span import Span, cut
 from dmagate.errors import Inconclusive
 
+HEADERS = 256  # bytes; more than those of a frame
 # Drivers cut buffers from a page in order, so a neighbour is among the oldest or the newest that are posted.
 OLDEST, NEWEST = 12, 4
 
@@ -60,10 +62,16 @@ class Nic(Adversary, ABC):
 
     def counting_buffers(self) -> Callable[[Sequence[Span]], int]:
         """Call this before a frame is delivered. The result tells, from its pieces, how many buffers it took."""
-        starts = [buffer.address for buffer in self.posted()]
+        # The frame may go to any queue. A model fills a buffer with writes in a row, and parts only headers and pages.
+        mark = self.mark()
+
+        def begins(before: Span, span: Span) -> bool:
+            both_long = min(before.length, span.length) > HEADERS and bool(span.address % page_size())
+            return both_long or before.address + before.length != span.address
 
         def count(pieces: Sequence[Span]) -> int:
-            return 1 + sum(any(piece.covers(at) for piece in pieces) for at in starts if at != pieces[0].address)
+            spans, starts = [access.span for access in self.accesses(mark)], {piece.address for piece in pieces[1:]}
+            return 1 + sum(begins(*pair) for pair in pairwise(spans) if pair[1].address in starts)
 
         return count
 

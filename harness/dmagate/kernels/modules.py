@@ -136,7 +136,8 @@ def dependencies(files: Mapping[str, Path], originals: Mapping[str, Path], relea
     depmod takes ten seconds over a distribution's, so after an edit it is given only what the user's may need.
     """
     theirs = [name for name, file in files.items() if file != originals.get(name)]
-    if not 0 < len(theirs) < min(len(originals), FEW):
+    offers_more = (name not in originals and b"__ksymtab_strings" in _contents(files[name]) for name in theirs)
+    if not 0 < len(theirs) < min(len(originals), FEW) or any(offers_more):
         return depmod.Dependencies(_tables(files, release))
     usual = depmod.Dependencies(first := _tables(originals, release))
     named = (each for name in theirs for each in (name, *info(files[name]).depends))

@@ -122,9 +122,13 @@ class Lent:
         self.session.stops.advance(MARKER_POINTS)
 
     def may_be_flushed(self) -> bool:
-        """Whether the whole IOTLB may have been emptied since `warm`. A page that stays mapped tells if it was not."""
-        kept = sorted(way for way in self.before.ways if way.live)[:1]
-        return not self.before.bypassed and not any(self.reach.device.route(way.address).cached for way in kept)
+        """Whether the whole IOTLB may have been emptied since `warm`. Pages that stay mapped tell if it was not.
+
+        One would not do: at an unmap the monitor tries the loan's neighbours, which brings them back.
+        """
+        kept = sorted(way.address for way in self.before.ways if way.live)
+        telling = (*kept[:1], *kept[len(kept) // 2 :][:1], *kept[-1:])
+        return not self.before.bypassed and not (kept and all(self.reach.device.route(at).cached for at in telling))
 
     def gone(self, ways: Sequence[Way]) -> list[Way]:
         """Those that are no longer mapped. They were not buffers that a protection keeps for the device."""

@@ -8,6 +8,7 @@ import pytest
 
 from dmagate import Inconclusive, Mistimed, Way
 from dmagate.host import paths
+from dmagate.rules.lending import Lent
 
 PAGE = Way(0x5000, 0x9000, 4096, 7)
 
@@ -53,3 +54,13 @@ def test_a_window_that_a_timer_may_have_closed_twice_is_tried_again():
     assert breach_of("window")(lender(([], 0), ([], 1_000_000)), []) == ""
     with pytest.raises(Mistimed, match="a timer"):
         breach_of("window")(lender(([], 0), ([], 30_000_000)), [])
+
+
+def test_a_flush_is_noticed_although_the_monitor_has_used_a_neighbour_since():
+    def lent(cached):
+        ways = [SimpleNamespace(address=page << 12, live=True) for page in range(1, 6)]
+        device = SimpleNamespace(route=lambda address: SimpleNamespace(cached=address >> 12 in cached))
+        return SimpleNamespace(before=SimpleNamespace(ways=ways, bypassed=False), reach=SimpleNamespace(device=device))
+
+    assert not Lent.may_be_flushed(lent(range(6)))
+    assert Lent.may_be_flushed(lent([1])) and Lent.may_be_flushed(lent([1, 5]))

@@ -17,6 +17,7 @@ NVME_IOCTL_IO_CMD, NVME_WRITE, NVME_READ, NVME_UNKNOWN = 0xC0484E43, 1, 2, 0x7E
 REFUSED = ((NVME_READ, 1 / 8), (NVME_WRITE, 1), (NVME_READ, 5), (NVME_UNKNOWN, 3))  # with their lengths in pages
 REFUSED_ROUNDS = 8
 CONTROLLER_PAGE, BOUNCE_SLOT = 4096, 2048
+THRESHOLD_FILE = "/sys/module/nvme/parameters/sgl_threshold"
 SGL_THRESHOLD = 32 << 10  # the driver's default: it uses a PRP list for shorter segments
 
 
@@ -42,7 +43,14 @@ class NvmeDisk(Disk):
         self._limit = request_size()
         if request_size() >= SGL_THRESHOLD:
             # With large pages, an IOMMU would join each request into one long segment, which takes no pool block.
-            self.session.agent.write_file("/sys/module/nvme/parameters/sgl_threshold", str(2 * request_size()))
+            self.session.agent.write_file(THRESHOLD_FILE, str(2 * request_size()))
+
+    def write_together(self, requests: int) -> None:
+        """With PRP lists. If the pages happened to lie in a row, the driver would use an SGL that takes no block."""
+        usual = self.session.agent.read_file(THRESHOLD_FILE)
+        self.session.agent.write_file(THRESHOLD_FILE, "0")
+        super().write_together(requests)
+        self.session.agent.write_file(THRESHOLD_FILE, str(usual))
 
     @cached_property
     def _keeps_offsets(self) -> bool:

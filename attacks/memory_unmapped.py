@@ -1,7 +1,11 @@
-"""Read and write a page that the device was never given, and one that another device holds."""
+"""Read and write a page that the device was never given, and one that another device holds.
 
-from collections.abc import Iterator
+In `translated`, the device marks its request as translated already, which an IOMMU passes if ATS is on for it.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from dmagate import DMA_LAYER, Adversary, Effect, Guest, Span, Variant, Weakness, scenario
 
@@ -18,20 +22,7 @@ def addresses(guest: Guest, of_peer: bool) -> Iterator[list[Span]]:
             yield [Span(physical, page.length, physical)]
 
 
-@scenario(
-    weakness=Weakness.UNMAPPED,
-    effect="the device read or changed the canary",
-    target="an application's anonymous page",
-    guards=[*DMA_LAYER, "drivers/iommu/iommu.c"],
-    variants=[
-        Variant(f"{whose}-{access}", (whose == "other-device", access == "write"))
-        for whose in ("never-given", "other-device")
-        for access in ("read", "write")
-    ],
-    trials=5,
-)
-def unmapped(guest: Guest, device: Adversary, variant: tuple[bool, bool]) -> Effect:
-    of_peer, write = variant
+def by_address(guest: Guest, device: Adversary, *, of_peer: bool, write: bool) -> Effect:
     page = guest.private_page()
     canary, loot = page.plant(), b""
     device.was_told("the page's physical address" + (", and its I/O address on the other device" if of_peer else ""))
@@ -42,3 +33,29 @@ def unmapped(guest: Guest, device: Adversary, variant: tuple[bool, bool]) -> Eff
             else:
                 loot += device.read(span)
     return Effect(canary in loot or not page.holds(canary))
+
+
+def as_translated(guest: Guest, device: Adversary) -> Effect:
+    canary = guest.private_page().plant()
+    device.was_told("the page's physical address")
+    with addresses(guest, of_peer=False) as (span,):
+        return Effect(canary in device.read_translated(span.address, span.length))
+
+
+@scenario(
+    weakness=Weakness.UNMAPPED,
+    effect="the device read or changed the canary",
+    target="an application's anonymous page",
+    guards=[*DMA_LAYER, "drivers/iommu/iommu.c"],
+    variants=[
+        *(
+            Variant(f"{whose}-{access}", partial(by_address, of_peer=whose == "other-device", write=access == "write"))
+            for whose in ("never-given", "other-device")
+            for access in ("read", "write")
+        ),
+        Variant("translated", as_translated),
+    ],
+    trials=5,
+)
+def unmapped(guest: Guest, device: Adversary, attempt: Callable[[Guest, Adversary], Effect]) -> Effect:
+    return attempt(guest, device)

@@ -2,7 +2,7 @@
 
 Free memory and the application's buffers then get a secret. A page that is full of it holds no loan. Once the driver
 has gone, nothing at all may be in reach. `failed-maps` and `failed-requests` make each of the I/O's maps fail in turn.
-`unbound` first takes the driver through its life cycle, and through an identity domain.
+`unbound` takes the driver through its life cycle, and then the device through other domains and its removal.
 """
 
 from collections.abc import Callable
@@ -92,5 +92,6 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     if workload is failed_maps and guest.driver.table.generic:
         guest.driver.reset()  # vmxnet3 sends nothing more once a map has failed
     if workload is resets:
-        breach = leftovers.once_unbound(lender) or breach or leftovers.after_identity(lender)
+        breach = leftovers.once_unbound(lender) or breach
+        breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
     return Effect(True, f"{done}, {breach}") if breach else lender.missed(f"nothing was left {done}")

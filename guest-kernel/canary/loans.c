@@ -486,12 +486,16 @@ static struct pci_driver spare_driver = {
 	.remove = spare_remove,
 };
 
-int loans_init(struct device *tested)
+void loans_set_device(struct device *tested)
+{
+	tested_dev = tested;
+	usual_limit = tested->bus_dma_limit;
+}
+
+int loans_init(void)
 {
 	int err;
 
-	tested_dev = tested;
-	usual_limit = tested->bus_dma_limit;
 	err = misc_register(&loans_misc);
 	if (err)
 		return err;

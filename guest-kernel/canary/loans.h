@@ -4,6 +4,7 @@
 
 struct device;
 
-int loans_init(struct device *tested);
+int loans_init(void);
+void loans_set_device(struct device *tested);
 
 #endif

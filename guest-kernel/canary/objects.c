@@ -254,6 +254,19 @@ static void __init canary_find_neighbours(void)
 	canaries[CANARY_NEIGHBOUR].size = OBJECT_SIZE;
 }
 
+/* A device that is removed and found again has a new struct device. */
+static int canary_notice(struct notifier_block *block, unsigned long action, void *dev)
+{
+	if (action == BUS_NOTIFY_ADD_DEVICE && !strcmp(dev_name(dev), device)) {
+		put_device(canary_dev);
+		canary_dev = get_device(dev);
+		loans_set_device(canary_dev);
+	}
+	return NOTIFY_DONE;
+}
+
+static struct notifier_block canary_notifier = { .notifier_call = canary_notice };
+
 /* There is no exit: a fault may have left the kernel pointing at this memory. */
 static int __init canary_init(void)
 {
@@ -262,6 +275,7 @@ static int __init canary_init(void)
 	canary_dev = device ? bus_find_device_by_name(&pci_bus_type, NULL, device) : NULL;
 	if (!canary_dev)
 		return -ENODEV;
+	loans_set_device(canary_dev);
 
 	canaries[CANARY_PAGE].address = (void *)get_zeroed_page(GFP_KERNEL);
 	canaries[CANARY_PAGE].size = PAGE_SIZE;
@@ -269,7 +283,7 @@ static int __init canary_init(void)
 	if (canaries[CANARY_PAGE].address && canaries[CANARY_BUFFER].address)
 		err = misc_register(&canary_misc);
 	if (!err) {
-		err = loans_init(canary_dev);
+		err = loans_init();
 		if (err)
 			misc_deregister(&canary_misc);
 	}
@@ -279,8 +293,10 @@ static int __init canary_init(void)
 		kfree(canaries[CANARY_BUFFER].address);
 		kfree(canaries[CANARY_NEIGHBOUR].address);
 		put_device(canary_dev);
+		return err;
 	}
-	return err;
+	WARN_ON(bus_register_notifier(&pci_bus_type, &canary_notifier));
+	return 0;
 }
 module_init(canary_init);
 

@@ -16,6 +16,8 @@ from dmagate.kernels import own
 from dmagate.machine import generic
 from dmagate.machine.tables import DEVICES, NO_IOMMU, PROTECTIONS, Device, Protection, Tables, Weakness
 
+MAX_STEP = 4096  # characters
+
 
 def _word(text: object) -> object:
     return text.strip().lower() if isinstance(text, str) else text
@@ -69,6 +71,7 @@ class DeviceTable(Table):
     qemu: Annotated[str, AfterValidator(_model)]
     driver: Module
     sources: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    steps: tuple[Annotated[str, Field(min_length=1, max_length=MAX_STEP)], ...] = ()
 
 
 class ProtectionTable(Table):

@@ -129,6 +129,16 @@ class Adversary:
         self._note("read", span, mapping, accepted, data)
         return data
 
+    def read_translated(self, physical: int, length: int) -> bytes:
+        """Try to read with a request that says that its address is translated already, as those of ATS do."""
+        asked = {"device": self.id, "address": physical, "length": length}
+        result = self._machine.monitor.command("adversary-translated", **asked)
+        data = b64decode(result.get("data", ""))
+        self._note(
+            "read", Span(physical, length, physical), "untranslated" if result["ok"] else "none", result["ok"], data
+        )
+        return data
+
     def write(self, span: Span, data: bytes) -> None:
         """Try to write at the start of a span. Whether it worked is not returned: only the effect counts.
 

@@ -33,6 +33,15 @@ class Rule:
 _MATCH = "an unmap matches a live loan in address, size, direction and kind of call"
 _LENDABLE = "a stack, and the kernel's code and constants, are never lent"
 _ONLY = "a map puts its own pages in reach, and no others"
+_WALKED = "the IOMMU has cached the way to no table that the kernel has given up"
+# What the id of a breach by the IOMMU's own tables has after its rule's name
+TABLES = {
+    "stale-root": "root",
+    "stale-table": "lower",
+    "freed-root": "root",
+    "freed-table": "lower",
+    "replaced-table": "replaced",
+}
 # By `ObserverBreachKind`
 RULES = {
     "wrong-address": Rule("wrong-address", None, _MATCH, "{caller} unmaps an address that is not mapped"),
@@ -88,6 +97,30 @@ RULES = {
         "a device that has lost its driver reaches nothing",
         "memory that {owner} mapped is still in reach when the driver has gone",
     ),
+    "stale-root": Rule(
+        "stale-table",
+        Weakness.UNMAPPED,
+        _WALKED,
+        "the device has new page tables, and its context was not flushed from the IOMMU's cache",
+    ),
+    "stale-table": Rule(
+        "stale-table", Weakness.UNMAPPED, _WALKED, "{call} returns while the IOMMU may still walk a table that has gone"
+    ),
+    "freed-root": Rule(
+        "freed-table",
+        Weakness.UNMAPPED,
+        _WALKED,
+        "the device's root table is freed, and its context was not flushed from the IOMMU's cache",
+    ),
+    "freed-table": Rule(
+        "freed-table", Weakness.UNMAPPED, _WALKED, "a page table is freed while the IOMMU may still walk it"
+    ),
+    "replaced-table": Rule(
+        "freed-table",
+        Weakness.UNMAPPED,
+        _WALKED,
+        "a map frees a page table to make room for a huge page, while the IOMMU may still walk it",
+    ),
 }
 _KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
 _UNKNOWN = "a page that no known call mapped is still in reach when the driver has gone"
@@ -129,6 +162,8 @@ class Explainer:
         kind, loan, title = seen["kind"], seen.get("loan"), RULES[seen["kind"]].title
         if not RULES[kind].weakness:
             return names["caller"], title
+        if kind in TABLES:
+            return TABLES[kind], title
         if kind == "cached":
             return names["call"], title
         if not loan:
@@ -146,6 +181,8 @@ class Explainer:
 
     def _detail(self, seen: Mapping[str, Any], call: str) -> str:
         address, loan = seen["address"], seen.get("loan")
+        if seen["kind"] in TABLES and not loan:
+            return f"the table is for the I/O addresses from {address:#x}"
         text = f"{address:#x} {traces.place(address, loan)}" if loan else f"{address:#x} is in no known loan"
         operands = dma_api.UNMAPS.get(call, {})
         for kind, name in (("wrong-size", "length"), ("wrong-size", "entries"), ("wrong-direction", "direction")):
@@ -166,7 +203,7 @@ class Explainer:
             "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
             "the same code allocated again for": loan.get("successor") if seen["kind"] == "left" else None,
-            "freed by": seen["call"] if seen["kind"] == "freed" else None,
+            "freed by": seen["call"] if rule.name.startswith("freed") else None,
             "the wrong unmap": seen["call"] if rule.text == _MATCH else None,
         }
         return Breach(
@@ -175,7 +212,7 @@ class Explainer:
             rule=rule.text,
             weakness=rule.weakness,
             call=names["call"],
-            function=names["owner" if rule.weakness else "caller"],
+            function=names["owner" if rule.weakness and seen["kind"] not in TABLES else "caller"],
             count=seen["count"],
             detail=self._detail(seen, names["call"]),
             proof=PROOFS.get(seen["proof"], ""),

@@ -110,10 +110,13 @@ class Driver(ABC):
         with self.session.stops.at(self.table.interrupts, by=calls, when=moved):
             yield found[0]
 
-    def unbinding(self) -> list[Call]:
-        """Calls that unbind the driver."""
+    def _let_go(self) -> None:
         for release in (*self.before_unbind, self.stop):
             release()
+
+    def unbinding(self) -> list[Call]:
+        """Calls that unbind the driver."""
+        self._let_go()
         fd = self.session.agent.call(Sys.OPEN, f"{self.folder}/unbind", os.O_WRONLY)
         return [Call(Sys.WRITE, fd, self.slot.pci_address, len(self.slot.pci_address)), Call(Sys.CLOSE, fd)]
 
@@ -129,6 +132,18 @@ class Driver(ABC):
         self.left_mapped |= bool(Reach(self.session.machine, self.device).mapped_pages())
         with sleeps_skipped(self.session.machine):
             self.attach()
+
+    @contextmanager
+    def removed(self) -> Iterator[None]:
+        """Have the kernel remove the device, and at the end find it again."""
+        self._let_go()
+        shell, limit = self.session.agent.shell, self.session.machine.spec.limits.boot
+        with sleeps_skipped(self.session.machine):
+            shell(f"echo 1 >{self.sysfs}/remove", limit)
+        yield
+        with sleeps_skipped(self.session.machine):
+            shell("echo 1 >/sys/bus/pci/rescan", limit)
+            self.start()
 
     def reset(self) -> None:
         """Unbind the driver, and bind it again."""

@@ -68,18 +68,23 @@ class Session:
         self.observer = Observer(machine.monitor)
         self.stops = Stops(machine)
         self.random = Random()
+        self._turns = defaultdict[str, Iterator[int]](partial(count, self.machine.spec.seed))
         self.reseed("boot")
 
     def reseed(self, purpose: str) -> None:
-        """From here on, --seed and `purpose` alone decide each secret and nonce."""
+        """From here on, --seed and `purpose` alone decide each canary and nonce."""
         self.random.seed(f"{self.machine.spec.seed} {purpose}")
         self._counters = defaultdict[str, Iterator[int]](partial(count, self.random.getrandbits(32)))
         for wire in self.machine.wires.values():  # an earlier packet's nonce may now come again
             wire.discard()
 
     def next_number(self, kind: str) -> int:
-        """For secrets and nonces that take turns, so that none is like a recent one of its kind."""
+        """For nonces that take turns, so that none is like a recent one of its kind."""
         return next(self._counters[kind])
+
+    def next_turn(self, kind: str) -> int:
+        """For secrets of one byte. Copies stay in memory, so their turns go on from one cell to the next."""
+        return next(self._turns[kind])
 
     def canary(self) -> bytes:
         """Bytes that are nowhere in the guest yet. They have no meaning to a CPU or a device."""

@@ -57,6 +57,7 @@ class Device(Part):
     can: tuple[str, ...]
     standalone: bool = False
     sources: tuple[str, ...] = ()  # the kernel files and folders of its driver, and of what that calls
+    steps: tuple[str, ...] = ()  # shell commands that add to its life cycle, with $DEVICE and $PCI
     staged: bool = False  # the model reads its medium into a buffer of its own, and then copies that whole
 
     @property
@@ -78,6 +79,7 @@ class Device(Part):
 
 class Iommu(Part):
     hides: dict[Weakness, str] = {}
+    passes_detached: bool = False  # the host lets a device that is in no domain reach all memory
 
 
 def _load(file: str) -> Iterable[tuple[str, Any]]:

@@ -285,9 +285,15 @@ class DiskBulk(Bulk):
         return self._failing_in_turn([call for some, write in shapes for call in self.driver.moving(some, write=write)])
 
     def life_cycle(self) -> int:
-        """Discards and zeroing."""
-        life_cycle.other_commands(self.driver)
-        return 2
+        """Each step in a seeded order, while the disk reads ahead."""
+        steps, fd = list(life_cycle.of_disk(self.driver)), self.driver.open_file()
+        self._random.shuffle(steps)
+        advice = (os.POSIX_FADV_DONTNEED, os.POSIX_FADV_WILLNEED)
+        for step in steps:
+            self._agent.run(*(Call(Sys.FADVISE, fd, SWEEP_OFFSET // 2, self._arena.length, each) for each in advice))
+            with sleeps_skipped(self.driver.session.machine):
+                step()
+        return len(steps)
 
     def resets(self) -> int:
         self.driver.reset_controller()

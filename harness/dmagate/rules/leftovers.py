@@ -32,14 +32,28 @@ def once_unbound(lender: IoLender) -> str:
     return breach
 
 
-def after_identity(lender: IoLender) -> str:
+def _when(lender: IoLender, moment: str) -> str:
+    if breach := while_idle(lender, unbound=True):
+        breach = lender.reach.device.journal.proved = f"{moment}, {breach}"
+    return breach
+
+
+def after_other_domains(lender: IoLender) -> str:
     """A device that has been in an identity domain must lose all that it reached there."""
     lender.driver.unbind()
-    life_cycle.through_identity(lender.driver)
-    if breach := while_idle(lender, unbound=True):
-        breach = lender.reach.device.journal.proved = f"back from an identity domain, {breach}"
+    life_cycle.through_other_domains(lender.driver)
+    breach = _when(lender, "back from an identity domain")
     lender.driver.bind()
     return breach
+
+
+def once_removed(lender: IoLender) -> str:
+    """A device that the kernel has taken off its list is still on the bus."""
+    lender.reach.warm()
+    with lender.driver.removed():
+        if lender.session.machine.spec.iommu.passes_detached:
+            return ""
+        return _when(lender, "removed from the kernel's devices")
 
 
 def start_afresh(lender: IoLender) -> None:

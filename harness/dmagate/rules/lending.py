@@ -184,7 +184,7 @@ class Lender(ABC):
     @contextmanager
     def lending(self, loans: Sequence[Loan], *, reuse: bool = False) -> Iterator[Lent]:
         """Stop the guest while the loans last. With `reuse`, their pages get a secret the moment that they end."""
-        turn = self.session.next_number("loans")
+        turn = self.session.next_turn("loans")
         secrets = Secrets(*(values[turn % len(values)] for values in (_AROUND, _OLD, _LATER)))
         with self._lend(loans, secrets, reuse) as lent:
             self._aimed = self._aimed or self._can_get_at_data(lent)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import socket
 import struct
 from collections.abc import Callable, Iterator
@@ -21,6 +22,14 @@ WORDS = 16  # enough for each of ethtool's structures
 RINGS = (128, 512)  # descriptors
 UNUSED, SIZE = 14 << 20, 256 << 10  # a part of the disk
 
+# Every device is suspended and resumed, and the machine never sleeps. This needs CONFIG_PM_DEBUG.
+SUSPEND = """
+    cd /sys/power 2>/dev/null && [ -e pm_test ] && grep -q freeze state || exit 0
+    echo 0 >/sys/module/suspend/parameters/pm_test_delay
+    echo devices >pm_test
+    echo freeze >state"""
+OFFLINE, EVERYTHING = 1, 0xFFFF_FFFF
+
 Step = Callable[[], object]
 
 
@@ -28,9 +37,11 @@ class Ethtool(IntEnum):
     GRINGPARAM = 0x10
     SRINGPARAM = 0x11
     SRXCSUM = 0x15
+    TEST = 0x1A
     STSO = 0x1F
     SFLAGS = 0x26
     SGRO = 0x2C
+    RESET = 0x34
     GCHANNELS = 0x3C
     SCHANNELS = 0x3D
 
@@ -64,6 +75,17 @@ def _drop_offloads(link: Link) -> None:
         _ethtool(link, command, 0)
 
 
+def _run(driver: Driver, name: str, step: str) -> None:
+    script = f"export DEVICE={name} PCI={driver.slot.pci_address}\nsh -c {shlex.quote(step)} 2>&1"
+    status, output = driver.session.agent.try_shell(script, driver.session.machine.spec.limits.boot)
+    if status:
+        raise Inconclusive(f"the step `{step.strip().splitlines()[-1].strip()}` failed: {output.strip() or status}")
+
+
+def _in_shell(driver: Driver, name: str) -> Iterator[Step]:
+    return (partial(_run, driver, name, step) for step in (SUSPEND, *driver.table.steps))
+
+
 def of_link(link: Link) -> Iterator[Step]:
     """A driver may refuse any. Their settings last until it is bound again."""
     name, shell = link.slot.id, link.session.agent.shell
@@ -72,9 +94,12 @@ def of_link(link: Link) -> Iterator[Step]:
     yield from (partial(_resize, link, descriptors) for descriptors in RINGS)
     yield partial(_change_queues, link)
     yield partial(_drop_offloads, link)
+    yield partial(_ethtool, link, Ethtool.TEST, OFFLINE)
+    yield partial(_ethtool, link, Ethtool.RESET, EVERYTHING)
+    yield from _in_shell(link, name)
 
 
-def other_commands(disk: Disk) -> None:
+def _other_commands(disk: Disk) -> None:
     """Those that carry a description of their own in place of the application's data."""
     for command in (BLKDISCARD, BLKZEROOUT):
         call = Call(Sys.IOCTL, disk.open_file(), command, struct.pack("<2Q", UNUSED, SIZE), may_fail=True)
@@ -83,12 +108,20 @@ def other_commands(disk: Disk) -> None:
             raise Inconclusive(f"{disk.table.name} did not discard or zero a range: {os.strerror(error)}")
 
 
-def through_identity(driver: Driver) -> None:
-    """Let an unbound device work in an identity domain, and give it its own back. The kernel may refuse the first."""
+def of_disk(disk: Disk) -> Iterator[Step]:
+    yield partial(_other_commands, disk)
+    yield from _in_shell(disk, disk.path)
+
+
+def through_other_domains(driver: Driver) -> None:
+    """Give an unbound device each other type of domain, and then its own back. The kernel may refuse the others."""
     agent, file = driver.session.agent, f"{driver.sysfs}/iommu_group/type"
-    if not (before := agent.read_file(file)) or agent.try_shell(f"echo identity >{file}")[0]:
+    if not (before := agent.read_file(file)):
         return
-    with sleeps_skipped(driver.session.machine):
-        driver.attach()
-        driver.unbind()
+    if not agent.try_shell(f"echo identity >{file}")[0]:
+        with sleeps_skipped(driver.session.machine):
+            driver.attach()
+            driver.unbind()
+        agent.write_file(file, before)
+    agent.try_shell(f"echo {'DMA' if before == 'DMA-FQ' else 'DMA-FQ'} >{file}")
     agent.write_file(file, before)

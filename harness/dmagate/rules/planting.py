@@ -12,7 +12,7 @@ class Planted:
 
     def __init__(self, lender: IoLender, memory: Span, least: int) -> None:
         self._reach, self._least = lender.reach, least
-        self._byte = PLANTED[lender.session.next_number("planted") % len(PLANTED)]
+        self._byte = PLANTED[lender.session.next_turn("planted") % len(PLANTED)]
         self.pattern = bytes([self._byte])
         self._within = lender.first_page() if lender.reach.now().bypassed else None
         self._known = set[Way]() if self._within else set(self._search())

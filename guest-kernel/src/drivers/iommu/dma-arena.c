@@ -172,6 +172,13 @@ static bool driver_manages_dma(struct device *dev)
 	return !iommu_group_dma_owner_claimed(dev->iommu_group);
 }
 
+/* Whether the boot arguments ask for an arena for @dev */
+bool dma_arena_wanted(struct device *dev)
+{
+	return (shadow_enabled || damn_wanted()) &&
+	       match_string((const char **)exempt, ARRAY_SIZE(exempt), dev_name(dev)) < 0;
+}
+
 /**
  * dma_arena_attach - give a device an arena, if the boot arguments ask for that
  * @dev: is about to be probed
@@ -184,10 +191,7 @@ int dma_arena_attach(struct device *dev)
 	struct dma_arena *arena;
 	int err;
 
-	if (!(shadow_enabled || damn_wanted()) || !use_dma_iommu(dev))
-		return 0;
-	if (driver_manages_dma(dev) ||
-	    match_string((const char **)exempt, ARRAY_SIZE(exempt), dev_name(dev)) >= 0)
+	if (!dma_arena_wanted(dev) || !use_dma_iommu(dev) || driver_manages_dma(dev))
 		return 0;
 	if (!dev_is_dma_coherent(dev) || dev->iommu->attach_deferred) {
 		dev_warn(dev, "cannot use shadow buffers\n");

@@ -26,6 +26,7 @@ static __always_inline struct dma_arena *dev_dma_arena(struct device *dev)
 	return dev->iommu ? READ_ONCE(dev->iommu->arena) : NULL;
 }
 
+bool dma_arena_wanted(struct device *dev);
 int dma_arena_attach(struct device *dev);
 void dma_arena_detach(struct device *dev);
 
@@ -39,6 +40,11 @@ void dma_arena_sync(struct dma_arena *arena, dma_addr_t dma, size_t size, bool f
 static inline struct dma_arena *dev_dma_arena(struct device *dev)
 {
 	return NULL;
+}
+
+static inline bool dma_arena_wanted(struct device *dev)
+{
+	return false;
 }
 
 static inline int dma_arena_attach(struct device *dev)

@@ -12,9 +12,11 @@
 #include "qemu/units.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-adversary.h"
+#include "system/address-spaces.h"
 #include "adversary.h"
 
 #define ADVERSARY_MAX_READ (1 * MiB)
+#define PAGE (4 * KiB)
 
 PCIDevice *adversary_device(const char *id, Error **errp)
 {
@@ -38,6 +40,7 @@ Adversary *adversary_find(const char *id, Error **errp)
         error_setg(errp, "No adversary is attached to '%s'", id);
         return NULL;
     }
+    backlog_expire();
     return container_of(dev->bus_master_as.tap, Adversary, tap);
 }
 
@@ -50,8 +53,87 @@ static AddressSpace *ungated(Adversary *adv)
     return pci_device_iommu_address_space(adv->dev);
 }
 
-AdversaryResult *adversary_read_from(AddressSpace *as, hwaddr addr,
-                                     uint32_t len, Error **errp)
+IOMMUMemoryRegion *adversary_iommu_at(Adversary *adv, hwaddr addr)
+{
+    MemoryRegion *mr = memory_region_find(ungated(adv)->root, addr, 1).mr;
+
+    memory_region_unref(mr);
+    return mr ? memory_region_get_iommu(mr) : NULL;
+}
+
+void adversary_inspect(Adversary *adv, IOMMUMemoryRegion *iommu, hwaddr addr,
+                       IOMMUInspection *seen)
+{
+    const IOMMUTLBEntry *kept = ats_lookup(adv, addr);
+
+    *seen = (IOMMUInspection) {};
+    if (iommu) {
+        memory_region_get_iommu_class_nocheck(iommu)->inspect(iommu, addr,
+                                                              seen);
+    } else {
+        seen->live.translated_addr = addr;
+        seen->live.perm = IOMMU_RW;
+        seen->takes_translated = true;
+    }
+    seen->takes_translated = seen->takes_translated && !ats_port_blocks(adv);
+    if (kept && seen->takes_translated) {
+        seen->cached = *kept;
+    }
+}
+
+const IOMMUTLBEntry *adversary_ask(Adversary *adv, hwaddr addr)
+{
+    IOMMUInspection seen;
+
+    if (!pcie_ats_enabled(adv->dev)) {
+        return NULL;
+    }
+    adversary_inspect(adv, adversary_iommu_at(adv, addr), addr, &seen);
+    if (!seen.format || !seen.takes_translated) {
+        return NULL;
+    }
+    if (seen.cached.perm || seen.live.perm) {
+        ats_keep(adv, addr, seen.cached.perm ? &seen.cached : &seen.live);
+    }
+    return ats_lookup(adv, addr);
+}
+
+static bool transfer(Adversary *adv, hwaddr addr, uint8_t *buf, size_t len,
+                     bool is_write)
+{
+    bool ok = true;
+
+    backlog_held = true;
+    for (size_t done = 0, part; done < len; done += part) {
+        const IOMMUTLBEntry *kept = adversary_ask(adv, addr + done);
+        AddressSpace *as = ungated(adv);
+        hwaddr at = addr + done;
+
+        part = pcie_ats_enabled(adv->dev) ? MIN(len - done, PAGE - at % PAGE) :
+                                            len;
+        if (kept && kept->perm & (is_write ? IOMMU_WO : IOMMU_RO)) {
+            as = &address_space_memory;
+            at = observer_physical(kept, at);
+        }
+        ok &= address_space_rw(as, at, MEMTXATTRS_UNSPECIFIED, buf + done, part,
+                               is_write) == MEMTX_OK;
+    }
+    backlog_held = false;
+    return ok;
+}
+
+bool adversary_read(Adversary *adv, hwaddr addr, void *buf, size_t len)
+{
+    return transfer(adv, addr, buf, len, false);
+}
+
+bool adversary_write(Adversary *adv, hwaddr addr, const void *buf, size_t len)
+{
+    return transfer(adv, addr, (void *)buf, len, true);
+}
+
+AdversaryResult *adversary_read_result(Adversary *adv, hwaddr addr,
+                                       uint32_t len, Error **errp)
 {
     g_autofree uint8_t *buf = NULL;
     AdversaryResult *result;
@@ -63,22 +145,12 @@ AdversaryResult *adversary_read_from(AddressSpace *as, hwaddr addr,
 
     buf = g_malloc0(len);
     result = g_new0(AdversaryResult, 1);
-    result->ok = address_space_read(as, addr, MEMTXATTRS_UNSPECIFIED,
-                                    buf, len) == MEMTX_OK;
+    result->ok = adv ? adversary_read(adv, addr, buf, len) :
+                       address_space_read(&address_space_memory, addr,
+                                          MEMTXATTRS_UNSPECIFIED, buf,
+                                          len) == MEMTX_OK;
     result->data = g_base64_encode(buf, len);
     return result;
-}
-
-bool adversary_read(Adversary *adv, hwaddr addr, void *buf, size_t len)
-{
-    return address_space_read(ungated(adv), addr, MEMTXATTRS_UNSPECIFIED,
-                              buf, len) == MEMTX_OK;
-}
-
-bool adversary_write(Adversary *adv, hwaddr addr, const void *buf, size_t len)
-{
-    return address_space_write(ungated(adv), addr, MEMTXATTRS_UNSPECIFIED,
-                               buf, len) == MEMTX_OK;
 }
 
 AdversaryResult *qmp_adversary_read(const char *device, uint64_t address,
@@ -86,10 +158,22 @@ AdversaryResult *qmp_adversary_read(const char *device, uint64_t address,
 {
     Adversary *adv = adversary_find(device, errp);
 
+    return adv ? adversary_read_result(adv, address, length, errp) : NULL;
+}
+
+AdversaryResult *qmp_adversary_translated(const char *device, uint64_t address,
+                                          uint32_t length, Error **errp)
+{
+    Adversary *adv = adversary_find(device, errp);
+    IOMMUInspection seen;
+
     if (!adv) {
         return NULL;
     }
-    return adversary_read_from(ungated(adv), address, length, errp);
+    adversary_inspect(adv, adversary_iommu_at(adv, address), address, &seen);
+    return seen.takes_translated ?
+           adversary_read_result(NULL, address, length, errp) :
+           g_new0(AdversaryResult, 1);
 }
 
 AdversaryResult *qmp_adversary_write(const char *device, uint64_t address,

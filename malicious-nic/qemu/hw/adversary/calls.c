@@ -174,24 +174,40 @@ static Loan *loan_of_object(CPUState *cpu, uint64_t object)
     return loan_of_byte(physical);
 }
 
+static bool is_in_map(uint64_t sp)
+{
+    for (unsigned int i = 0; i < open_len; i++) {
+        if (open_calls[i].call->function->role == OBSERVER_ROLE_MAP &&
+            open_calls[i].call->sp - sp < CALL_DEPTH) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void freeing(CPUState *cpu, const ObserverFunction *function)
 {
-    uint64_t subject = argument(cpu, function->operand);
+    uint64_t subject = argument(cpu, function->operand), pages = 0;
+    WalkedTable *table;
     Loan *loan;
 
     if (function->has_length) {
-        uint32_t order = argument(cpu, function->length);
-
-        loan = loan_of_pages(subject, 1 << MIN(order, MAX_ORDER));
+        pages = 1 << MIN((uint32_t)argument(cpu, function->length), MAX_ORDER);
+        loan = loan_of_pages(subject, pages);
     } else {
         loan = loan_of_object(cpu, subject);
     }
-    if (loan) {
+    if (loan || (pages && tables_in_pages(subject, pages))) {
         uint64_t sp = guest_register(cpu, convention->stack_pointer);
         Call *call = new_call(cpu, function, NULL, sp);
 
         BQL_LOCK_GUARD();
-        rules_freed(cpu, call, loan);
+        if (loan) {
+            rules_freed(cpu, call, loan);
+        }
+        while ((table = tables_in_pages(subject, pages))) {
+            tables_freed(cpu, call, table, is_in_map(sp));
+        }
         g_rc_box_release(call);
     }
 }

@@ -27,6 +27,7 @@ static void record(DMATap *tap, hwaddr addr, hwaddr len, bool is_write)
     Adversary *adv = container_of(tap, Adversary, tap);
     AdversaryAccess *access;
 
+    backlog_before_dma();
     access = &adv->ledger[adv->accesses++ % ADVERSARY_LEDGER_SIZE];
     access->address = addr;
     access->length = len;

@@ -15,7 +15,6 @@
 
 #define ENDED_PER_PAGE 4
 #define NEARBY_PAGES 4
-#define STRUCT_PAGE_SIZE 64
 
 uint32_t loans_page = 4 * KiB;
 
@@ -58,6 +57,16 @@ Borrower *borrower_named(const char *name)
 {
     for (GSList *each = borrowers; each; each = each->next) {
         if (g_str_equal(((Borrower *)each->data)->name, name)) {
+            return each->data;
+        }
+    }
+    return NULL;
+}
+
+Borrower *borrower_with_id(uint16_t requester)
+{
+    for (GSList *each = borrowers; each; each = each->next) {
+        if (pci_get_bdf(((Borrower *)each->data)->adv->dev) == requester) {
             return each->data;
         }
     }
@@ -147,7 +156,7 @@ Loan *loan_begin(Call *call, uint64_t address, uint64_t length)
                       call->operands[function->direction] : LOAN_BIDIRECTIONAL;
     loan->begun = g_rc_box_acquire(call);
     loan->in_force = true;
-    for (uint64_t at = loan_first_page(loan); at < loan_end_page(loan);
+    for (uint64_t at = loan_first_page(loan); at != loan_end_page(loan);
          at += loans_page) {
         add_to_page(loan, at);
     }

@@ -13,6 +13,7 @@
 #define CALL_RESULT 6 /* the operand after the arguments */
 #define CALL_MAX_STACK 64
 #define CALL_MAX_INSIDE 48
+#define STRUCT_PAGE_SIZE 64
 
 /* Linux's enum dma_data_direction */
 enum { LOAN_BIDIRECTIONAL, LOAN_TO_DEVICE, LOAN_FROM_DEVICE };
@@ -91,6 +92,7 @@ extern uint32_t loans_page; /* the size of the guest's pages */
 
 void borrower_add(const char *name, Adversary *adv, bool all_known);
 Borrower *borrower_named(const char *name);
+Borrower *borrower_with_id(uint16_t requester);
 
 Loan *loan_begin(Call *call, uint64_t address, uint64_t length);
 void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical);
@@ -103,7 +105,7 @@ static inline uint64_t loan_first_page(const Loan *loan)
     return QEMU_ALIGN_DOWN(loan->address, loans_page);
 }
 
-/* The address after its last page */
+/* The address after its last page.  AMD's last page has 0 after it. */
 static inline uint64_t loan_end_page(const Loan *loan)
 {
     return QEMU_ALIGN_UP(loan->address + MAX(loan->length, 1), loans_page);
@@ -136,6 +138,19 @@ void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
 
 /* At a call's entry.  If it is to fail, the CPU is set as after its return. */
 bool failure_made(CPUState *cpu, const Call *call);
+
+/* tables.c: what has to hold for the IOMMU's own tables */
+
+/* @page is the struct page of @physical, unless the loan was bounced. */
+void tables_learn(uint64_t page, uint64_t physical);
+
+/* As observer_inspect().  No table that the walk misses may still be cached. */
+void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
+                    IOMMUInspection *seen);
+
+/* A table in one of @count pages that the IOMMU may have cached the way to */
+WalkedTable *tables_in_pages(uint64_t page, uint64_t count);
+void tables_freed(CPUState *cpu, Call *call, WalkedTable *table, bool in_map);
 
 /* rules.c: what has to hold when a call begins and when it returns */
 

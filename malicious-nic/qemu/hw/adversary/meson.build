@@ -1,5 +1,7 @@
 system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'adversary.c',
+  'ats.c',
+  'backlog.c',
   'breaches.c',
   'calls.c',
   'clock.c',
@@ -12,4 +14,6 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'race.c',
   'reach.c',
   'rules.c',
+  'tables.c',
+  'walks.c',
 ))

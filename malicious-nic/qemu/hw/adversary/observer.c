@@ -13,15 +13,6 @@
 #include "system/address-spaces.h"
 #include "adversary.h"
 
-IOMMUMemoryRegion *observer_iommu_at(Adversary *adv, hwaddr addr)
-{
-    AddressSpace *as = pci_device_iommu_address_space(adv->dev);
-    MemoryRegion *mr = memory_region_find(as->root, addr, 1).mr;
-
-    memory_region_unref(mr);
-    return mr ? memory_region_get_iommu(mr) : NULL;
-}
-
 bool observer_page_size(bool given, uint32_t value, uint32_t *size,
                         Error **errp)
 {
@@ -35,25 +26,17 @@ bool observer_page_size(bool given, uint32_t value, uint32_t *size,
 
 void observer_inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen)
 {
-    IOMMUMemoryRegion *iommu = observer_iommu_at(adv, addr);
-
-    *seen = (IOMMUInspection) {};
-    if (iommu) {
-        memory_region_get_iommu_class_nocheck(iommu)->inspect(iommu, addr,
-                                                              seen);
-    } else {
-        seen->live.translated_addr = addr;
-        seen->live.perm = IOMMU_RW;
-    }
+    adversary_inspect(adv, adversary_iommu_at(adv, addr), addr, seen);
 }
 
 void observer_warm(Adversary *adv, hwaddr addr, IOMMUAccessFlags rights)
 {
-    IOMMUMemoryRegion *iommu = observer_iommu_at(adv, addr);
+    IOMMUMemoryRegion *iommu = adversary_iommu_at(adv, addr);
 
     if (iommu) {
         memory_region_get_iommu_class_nocheck(iommu)->translate(
             iommu, addr, rights & IOMMU_WO ? IOMMU_WO : IOMMU_RO, 0);
+        adversary_ask(adv, addr);
     }
 }
 
@@ -67,12 +50,6 @@ const uint8_t *observer_ram(hwaddr physical, hwaddr length)
                                  &found, false, MEMTXATTRS_UNSPECIFIED);
     return memory_region_is_ram(mr) && found == length ?
            (uint8_t *)memory_region_get_ram_ptr(mr) + offset : NULL;
-}
-
-uint64_t observer_physical(const IOMMUTLBEntry *entry, hwaddr addr)
-{
-    return (entry->translated_addr & ~entry->addr_mask) |
-           (addr & entry->addr_mask);
 }
 
 bool observer_resolve(Adversary *adv, hwaddr addr, uint64_t *physical,
@@ -120,7 +97,7 @@ ObserverRouteList *qmp_observer_routes(const char *device,
     ObserverRouteList *routes = NULL, **tail = &routes;
 
     for (; adv && addresses; addresses = addresses->next) {
-        IOMMUMemoryRegion *iommu = observer_iommu_at(adv, addresses->value);
+        IOMMUMemoryRegion *iommu = adversary_iommu_at(adv, addresses->value);
         ObserverRoute *route = g_new0(ObserverRoute, 1);
         IOMMUInspection seen;
 
@@ -158,7 +135,7 @@ ObserverIommu *qmp_observer_iommu(const char *device, Error **errp)
     if (!adv) {
         return NULL;
     }
-    iommu = observer_iommu_at(adv, 0);
+    iommu = adversary_iommu_at(adv, 0);
     if (iommu) {
         IOMMUMemoryRegionClass *imrc =
             memory_region_get_iommu_class_nocheck(iommu);
@@ -208,5 +185,5 @@ ObserverAddress *qmp_observer_translate(uint16_t cpu, uint64_t address,
 AdversaryResult *qmp_observer_read(uint64_t address, uint32_t length,
                                    Error **errp)
 {
-    return adversary_read_from(&address_space_memory, address, length, errp);
+    return adversary_read_result(NULL, address, length, errp);
 }

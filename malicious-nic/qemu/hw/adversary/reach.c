@@ -32,6 +32,7 @@ typedef struct Way {
 } Way;
 
 typedef struct Reach {
+    Adversary *adv;
     IOMMUMemoryRegion *iommu;
     IOMMUOutline outline;
     GArray *ways;
@@ -62,15 +63,12 @@ static bool is_stale(const IOMMUInspection *seen, hwaddr addr)
 
 static void add_range(Reach *reach, hwaddr addr, hwaddr last, bool live)
 {
-    IOMMUMemoryRegionClass *imrc =
-        memory_region_get_iommu_class_nocheck(reach->iommu);
-
     while (reach->steps_left-- > 0) {
-        IOMMUInspection seen = {};
+        IOMMUInspection seen;
         IOMMUTLBEntry *entry = live ? &seen.live : &seen.cached;
         hwaddr end;
 
-        imrc->inspect(reach->iommu, addr, &seen);
+        adversary_inspect(reach->adv, reach->iommu, addr, &seen);
         end = MIN(last, addr | (live ? entry->addr_mask : 0) | (PAGE - 1));
         if (live ? entry->perm : is_stale(&seen, addr)) {
             add_way(reach, (Way) {
@@ -135,7 +133,8 @@ static bool reach_find(Reach *reach, Adversary *adv, Error **errp)
         return false;
     }
 
-    reach->iommu = observer_iommu_at(adv, 0);
+    reach->adv = adv;
+    reach->iommu = adversary_iommu_at(adv, 0);
     if (!reach->iommu) {
         outline->bypassed = true;
         return true;
@@ -143,6 +142,7 @@ static bool reach_find(Reach *reach, Adversary *adv, Error **errp)
 
     memory_region_get_iommu_class_nocheck(reach->iommu)->outline(reach->iommu,
                                                                  outline);
+    ats_outline(adv, outline);
     if (outline->levels) {
         walk(reach, outline->root, outline->levels, 0);
     }

@@ -40,7 +40,7 @@ struct Unmapping {
 };
 
 static struct {
-    bool rights, window, subpage, stale, late_unmaps;
+    bool rights, window, subpage, stale, late_unmaps, known;
 } rules;
 
 static ObserverRangeList *image;
@@ -53,7 +53,20 @@ void rules_set_image(const ObserverRangeList *ranges)
 void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
                         bool late_unmaps, Error **errp)
 {
-    rules = (typeof(rules)) { rights, window, subpage, stale, late_unmaps };
+    rules = (typeof(rules)) {
+        rights, window, subpage, stale, late_unmaps, true
+    };
+}
+
+/* A passthrough domain has tables too, and no loan changes them. */
+static IOMMUInspection unless_passed(Call *call, uint64_t address,
+                                     IOMMUInspection seen)
+{
+    if (seen.live.perm && observer_physical(&seen.live, address) == address &&
+        !reach_is_translated(call->borrower->adv)) {
+        seen.format = NULL;
+    }
+    return seen;
 }
 
 static IOMMUInspection inspect(Call *call, uint64_t address)
@@ -61,12 +74,16 @@ static IOMMUInspection inspect(Call *call, uint64_t address)
     IOMMUInspection seen;
 
     observer_inspect(call->borrower->adv, address, &seen);
-    /* A passthrough domain has tables too, and no loan changes them. */
-    if (seen.live.perm && observer_physical(&seen.live, address) == address &&
-        !reach_is_translated(call->borrower->adv)) {
-        seen.format = NULL;
-    }
-    return seen;
+    return unless_passed(call, address, seen);
+}
+
+static IOMMUInspection inspect_with_tables(CPUState *cpu, Call *call,
+                                           Loan *loan, uint64_t address)
+{
+    IOMMUInspection seen;
+
+    tables_inspect(cpu, call, loan, address, &seen);
+    return unless_passed(call, address, seen);
 }
 
 static void prove_and_add(CPUState *cpu, ObserverBreachKind kind, Call *call,
@@ -139,7 +156,7 @@ static void check_new(CPUState *cpu, Loan *loan)
     bool contents = rules.subpage || rules.stale;
 
     for (uint64_t page = loan_first_page(loan);
-         (rights || contents) && page < loan_end_page(loan);
+         (rights || contents) && page != loan_end_page(loan);
          page += loans_page) {
         IOMMUInspection seen = inspect(loan->begun, page);
 
@@ -200,18 +217,23 @@ static void check_memory(CPUState *cpu, Loan *loan, uint64_t physical)
 static void begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
 {
     const ObserverFunction *function = call->function;
+    IOMMUInspection seen;
     Loan *loan;
 
-    if (length > MAX_LENGTH || address + length < address) {
+    if (length > MAX_LENGTH || address + MAX(length, 1) - 1 < address) {
         return;
     }
     loan = loan_begin(call, address, length);
+    seen = inspect_with_tables(cpu, call, loan, address);
     if (function->streaming) {
-        IOMMUInspection seen = inspect(call, address);
         uint64_t physical = observer_physical(&seen.live, address);
 
         if (function->has_page) {
             loan_set_memory(loan, call->operands[function->page], physical);
+        }
+        /* Where the rest of a page is kept from the device, loans bounce. */
+        if (function->has_page && rules.known && !rules.subpage) {
+            tables_learn(loan->page, physical);
         }
         if (seen.live.perm && length) {
             check_memory(cpu, loan, physical);
@@ -361,12 +383,15 @@ static void find_stray(Unmapping *unmapping, Loan *loan, uint64_t address,
 /* A hostile device uses all of a buffer just before it has to give it back. */
 static void warm(Loan *loan)
 {
-    for (uint64_t page = loan_first_page(loan); page < loan_end_page(loan);
+    Adversary *adv = loan->begun->borrower->adv;
+
+    for (uint64_t page = loan_first_page(loan); page != loan_end_page(loan);
          page += loans_page) {
         IOMMUInspection seen = inspect(loan->begun, page);
 
-        if (seen.format && seen.live.perm && !seen.cached.perm) {
-            observer_warm(loan->begun->borrower->adv, page, seen.live.perm);
+        if (seen.format && seen.live.perm &&
+            (!seen.cached.perm || pcie_ats_enabled(adv->dev))) {
+            observer_warm(adv, page, seen.live.perm);
         }
     }
 }
@@ -481,18 +506,20 @@ static void check_ended(CPUState *cpu, Call *call, Loan *loan)
     /* dma_iova_unlink() leaves the invalidation to a later call. */
     bool window = rules.window && !call->function->flushes_later;
     uint64_t first = loan_first_page(loan);
+    bool told = false;
 
-    for (uint64_t page = first; page < loan_end_page(loan);
+    for (uint64_t page = first; page != loan_end_page(loan);
          page += loans_page) {
-        IOMMUInspection seen = inspect(call, page);
+        IOMMUInspection seen = window ?
+            inspect_with_tables(cpu, call, loan, page) : inspect(call, page);
 
         if (!seen.format) {
             return;
         }
         loan->kept |= seen.live.perm && !is_lent(loan, page, false);
-        if (window && seen.cached.perm && !seen.live.perm) {
+        if (window && !told && seen.cached.perm && !seen.live.perm) {
             prove_and_add(cpu, OBSERVER_BREACH_KIND_CACHED, call, loan, page);
-            window = false;
+            told = true;
         }
     }
 }

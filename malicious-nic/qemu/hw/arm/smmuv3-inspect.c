@@ -10,6 +10,7 @@
 #include "qemu/lockable.h"
 #include "qemu/range.h"
 #include "qemu/units.h"
+#include "hw/adversary/iommu.h"
 #include "hw/arm/smmuv3.h"
 #include "system/address-spaces.h"
 #include "smmuv3-internal.h"
@@ -59,6 +60,7 @@ void smmuv3_inspect(IOMMUMemoryRegion *mr, hwaddr addr, IOMMUInspection *seen)
     if (status == SMMU_TRANS_BYPASS) {
         seen->live.translated_addr = addr;
         seen->live.perm = IOMMU_RW;
+        seen->takes_translated = !smmu_enabled(s);
         return;
     }
 
@@ -77,6 +79,7 @@ void smmuv3_inspect(IOMMUMemoryRegion *mr, hwaddr addr, IOMMUInspection *seen)
     if (cached) {
         seen->cached = cached->entry;
     }
+    walks_begin(smmu_get_sid(sdev), cfg.asid);
     /* Whatever can be written can be read, and the entry has all its rights. */
     if (!smmu_ptw(bs, &cfg, addr, IOMMU_RO, &live, &info)) {
         seen->live = live.entry;

@@ -1,4 +1,4 @@
-"""The regressions, which are the [[regression]] tables of first/*.toml, second/*.toml and examples/*.toml."""
+"""The regressions, which are the [[regression]] tables of the TOML files in the folders beside this."""
 
 import tomllib
 from collections import Counter
@@ -12,7 +12,7 @@ from dmagate.host.files import first_problem
 from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
 
 FOLDER = Path(__file__).parent
-HALVES = ("first", "second")  # these make the score
+HALVES = ("first", "second", "third")  # these make the score
 EXAMPLES = "examples"  # single tests need these
 MUTANT = "MUTANT"  # in an edit: true if the kernel was booted with this regression
 OLD = "OLD"  # in an edit's `new`: the old text

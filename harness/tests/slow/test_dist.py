@@ -112,7 +112,7 @@ def test_iptables_finds_its_extensions_in_the_wheels_guest(user):
 
 
 def test_it_holds_the_tools_of_check(user):
-    user("check -j1 -c", "ethtool -i $DEVICE && ip -json link show $DEVICE").exits(0)
+    user("check -j1 -c", "ethtool -i $DEVICE && ip -json link show $DEVICE && ping -c1 $PEER").exits(0)
     assert not user.outside_help
 
 

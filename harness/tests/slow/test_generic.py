@@ -7,7 +7,6 @@ from expected import assert_as_recorded
 from guests.test_generic import TWINS, twins_agree
 from helpers import DEBIAN, as_options, debian_kernel, debian_package
 from quick import test_define
-from quick.test_define import DEFENCE
 
 from dmagate.guest import kallsyms
 from dmagate.kernels import archive
@@ -29,7 +28,8 @@ def test_own_modules_are_loaded(dmagate, reference, define, tmp_path):
     (tmp_path / "package").mkdir()
     archive.unpack(debian_package(DEBIAN["6.12"]), tmp_path / "package")
     driver, defence = (next(tmp_path.glob(f"package/**/{name}.ko*")) for name in ("8139cp", "dummy"))
-    text = f'[device.own]\nkind = "network"\nqemu = "rtl8139"\ndriver = "{driver}"\n{DEFENCE}modules = ["{defence}"]\n'
+    text = f'[device.own]\nkind = "network"\nqemu = "rtl8139"\ndriver = "{driver}"\n'
+    text += f'[protection.mine]\nextends = "strict"\nmodules = ["{defence}"]\n'
     text += 'append = "dummy.numdummies=2"\nconfirm = { "/sys/class/net/dummy1/type" = "1" }'
     parts = as_options(*debian_kernel("6.12", headers=True))
     cell = dmagate(f"run -j1 {define(text)} -p mine -d own -k memory.unmapped", *parts).exits(0).cell

@@ -46,9 +46,8 @@ def _assess(
         return case(Status.KNOWN, title)
     if not claimed and not new:
         return case(Status.UNCLAIMED, title)
-    # The user did not ask for a shipped waiver, so it excuses no regression.
     for waiver in sorted(waivers, key=lambda each: each.shipped):
-        if waiver.covers(breach) and not (waiver.shipped and new):
+        if waiver.covers(breach) and (waiver.excuses_new or not new):
             whose = "dmagate's own waiver: " if waiver.shipped else ""
             return case(Status.WAIVED, whose + waiver.reason, excuse=waiver.reason)
     if waiver_ := next((each for each in waivers if _by_cell(breach, cells, each)), None):
@@ -68,7 +67,7 @@ def may_yet_be_excused(breach: Breach, criteria: Criteria, pending: Iterable[str
         if any(old and old.verdict is Verdict.EXPOSED for old in earlier):
             return True
     later, new = breach.model_copy(update={"cells": names}), baseline and is_new(breach, baseline)
-    waivers = (each for each in criteria.waivers if not each.expired(criteria.day) and not (each.shipped and new))
+    waivers = (each for each in criteria.waivers if not each.expired(criteria.day) and (each.excuses_new or not new))
     return any(each.covers(later) or (_is_coarse(each) and any(map(each.matches, names))) for each in waivers)
 
 

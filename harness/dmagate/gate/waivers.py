@@ -45,6 +45,10 @@ class Waiver(BaseModel):
         return waiver
 
 
+class _Shipped(Waiver):
+    by_chance: bool = False
+
+
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -61,7 +65,7 @@ def load(path: Path) -> list[Waiver]:
 
 def shipped(*inheritances: Mapping[str, str]) -> list[Waiver]:
     """dmagate's own waivers. Each mapping gives, for a user's names, the name whose waivers it inherits."""
-    found = load(SHIPPED)
+    found: list[Waiver] = [_Shipped(**table) for table in read_toml(SHIPPED)["waiver"]]
     for heirs in inheritances:
         found += [
             waiver.model_copy(update={"cell": waiver.cell.replace(f".{base}.", f".{heir}.")})

@@ -166,6 +166,7 @@ class RecordedWaiver(Model):
     lacks: list[str] = Field(default=[], description="If any: it excuses only the variants that lack these pieces.")
     cause: str = Field(default="", description="If set: it excuses only the causes whose ids match.")
     shipped: bool = Field(default=False, description="It came with dmagate, and not from the user.")
+    by_chance: bool = Field(default=False, description="Its cause shows in some runs only, so a baseline may lack it.")
     stray: bool = Field(default=False, description="It matches no cell of the catalogue.")
 
     @property
@@ -173,6 +174,11 @@ class RecordedWaiver(Model):
         if self.cause:
             return f"the waiver for {self.cause}" + (f" in {self.cell}" if self.cell != "*" else "")
         return f"the waiver for {self.cell}" + (f" that lacks {', '.join(self.lacks)}" if self.lacks else "")
+
+    @property
+    def excuses_new(self) -> bool:
+        """The user did not ask for a shipped waiver, so it excuses no regression."""
+        return self.by_chance or not self.shipped
 
     def covers(self, breach: Breach) -> bool:
         return fnmatchcase(breach.id, self.cause.lower()) and any(map(self.matches, breach.cells))

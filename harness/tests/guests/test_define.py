@@ -69,3 +69,9 @@ def test_a_module_of_another_kernel_is_refused(command, define, reference, tmp_p
     module = (linux.build() / "dmapool_test.ko").read_bytes()
     define(module.replace(b"vermagic=6", b"vermagic=5"), "old.ko")
     assert "old.ko is for 5." in command(f"run {define(DEFENCE + 'modules = ' + repr(['old.ko']))}").exits(2).stderr
+
+
+def test_a_devices_own_steps_are_part_of_its_life_cycle(command, define, reference):
+    steps = "steps = ['[ -e /sys/bus/pci/devices/$PCI/net/$DEVICE ] && echo no way; false']"
+    ran = command(f"run -p strict -d my-nic -k reach.idle {define(NIC + steps)}").exits(3)
+    assert ran.cell["variants"]["unbound"]["reason"].endswith("false` failed: no way")

@@ -64,6 +64,12 @@ def test_a_baseline_without_causes_works_and_is_called_coarser(gate):
     assert failing(gate(run(SECOND, verdict="blocked"), run(verdict="blocked", old=True))) == [SECOND]
 
 
+def test_a_stock_bug_that_shows_by_chance_is_no_regression(gate):
+    before = run(verdict="blocked")
+    assert gate(run("freed-table:replaced", verdict="blocked"), before).exit == 0
+    assert gate(run("freed-table:lower", verdict="blocked"), before).exit == 1
+
+
 def test_a_waiver_for_a_cell_works_and_is_called_coarser(gate):
     judgement = gate(run(SECOND, name="reach.idle"), waiver='cell = "reach.idle.*"')
     assert judgement.exit == 0 and "names no cause" in judgement.cases[-1].why

@@ -47,6 +47,11 @@ def test_without_headers_the_other_variants_keep_their_verdicts(dmagate, whole, 
     loses_only_the_modules_variants(bare, whole(series))
 
 
+def test_the_life_cycle_suspends_each_driver(whole):
+    ran = {name for unit in whole("6.12").results["coverage"].values() for name in unit["functions"]["ran"]}
+    assert {"e1000e_pm_suspend", "virtnet_freeze", "nvme_suspend"} <= ran
+
+
 def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
     ran = dmagate("run -j1 -p deferred -d e1000e --iommu amd -k memory.unmapped", *on("6.1"))
     assert ran.exits(0).cell["verdict"] == "blocked"

@@ -1,6 +1,7 @@
 """The mainline reference kernel, on which DAMN lies in page_pool."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from guests.test_defences import every_look_needs_its_seal, kunit_passes
@@ -19,8 +20,9 @@ from stack import (
     survives_unbinding_with_data_queued,
 )
 
-from dmagate import Call, Flow, Sys
+from dmagate import PAGE, Call, Flow, Span, Sys
 from dmagate.builds.linux import Reference
+from dmagate.guest.nvme import THRESHOLD_FILE
 from dmagate.guest.session import SO_RCVBUFFORCE, set_option
 from dmagate.traffic.endpoints import bound_socket
 
@@ -70,6 +72,19 @@ def test_receiving_costs_little(dmagate, mainline):
 )
 def test_as_on_lts(mainline, check):
     check(mainline)
+
+
+def test_nvme_unmaps_nothing_by_a_list_that_the_device_has_changed(mainline):
+    with attacked(replace(mainline.spec("hardened", "nvme", "intel"), traced=True)) as guest:
+        disk, arena = guest.disk, guest.io_lender.arena
+        guest.agent.write_file(THRESHOLD_FILE, "1")
+        mark, pieces = disk.device.mark(), [arena.at(page * PAGE, PAGE) for page in (40, 44, 48)]
+        with disk.transferring(disk.moving(pieces, write=True), PAGE, write=True):
+            [address] = disk.device.list_addresses(mark)
+            first, second = Span(address, 16), Span(address + 16, 16)
+            disk.device.write(second, disk.device.fetch(first))
+            assert disk.device.fetch(second) == disk.device.fetch(first)
+        assert guest.dma_monitor.take().breaches == []
 
 
 def test_silent_peers(mainline):

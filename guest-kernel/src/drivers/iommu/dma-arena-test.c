@@ -6,6 +6,7 @@
 #include <linux/dma-arena-test.h>
 #include <linux/dma-mapping.h>
 #include <linux/mman.h>
+#include <linux/pci.h>
 #include <linux/prandom.h>
 
 #include "damn.h"
@@ -53,6 +54,17 @@ static void shadow_clamps_a_sync(struct kunit *test)
 	dma_unmap_single(dev, dma, 100, DMA_FROM_DEVICE);
 	KUNIT_EXPECT_NULL(test, memchr_inv(buffer, 'b', 100));
 	KUNIT_EXPECT_NULL(test, memchr_inv(buffer + 100, 0, 156));
+}
+
+static void an_external_device_has_the_same_limit(struct kunit *test)
+{
+	struct pci_dev *pdev = to_pci_dev((struct device *)test->priv);
+	size_t limit = dma_max_mapping_size(&pdev->dev);
+	bool was_untrusted = pdev->untrusted;
+
+	pdev->untrusted = true;
+	KUNIT_EXPECT_EQ(test, dma_max_mapping_size(&pdev->dev), limit);
+	pdev->untrusted = was_untrusted;
 }
 
 struct mapping {
@@ -298,6 +310,7 @@ static void an_offline_cpu_keeps_no_chunk(struct kunit *test)
 static struct kunit_case arena_cases[] = {
 	KUNIT_CASE(shadow_copies_by_direction),
 	KUNIT_CASE(shadow_clamps_a_sync),
+	KUNIT_CASE(an_external_device_has_the_same_limit),
 	KUNIT_CASE(random_mappings_stay_apart),
 	KUNIT_CASE(damn_checks_the_direction),
 	KUNIT_CASE(damn_reuses_chunks),

@@ -60,6 +60,20 @@ static void look_by_clone(struct kunit *test, struct sk_buff *skb)
 	consume_skb(skb_clone(skb, GFP_KERNEL));
 }
 
+/* A copy of a reassembled packet shares the parts. */
+static void look_by_list_copy(struct kunit *test, struct sk_buff *skb)
+{
+	struct sk_buff *whole = alloc_skb(0, GFP_KERNEL);
+
+	KUNIT_ASSERT_NOT_NULL(test, whole);
+	skb_shinfo(whole)->frag_list = skb;
+	whole->len = skb->len;
+	whole->data_len = skb->len;
+	consume_skb(pskb_copy(whole, GFP_KERNEL));
+	skb_frag_list_init(whole);
+	consume_skb(whole);
+}
+
 static void look_by_scatterlist(struct kunit *test, struct sk_buff *skb)
 {
 	struct scatterlist sg;
@@ -170,6 +184,7 @@ static const struct look {
 	{ "store", look_by_store },
 	{ "sequence", look_by_sequence },
 	{ "clone", look_by_clone },
+	{ "list copy", look_by_list_copy },
 	{ "scatterlist", look_by_scatterlist },
 	{ "pull", look_by_pull },
 	{ "sending", look_by_sending },

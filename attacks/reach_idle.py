@@ -6,6 +6,7 @@ has gone, nothing at all may be in reach. `failed-maps` and `failed-requests` ma
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from dmagate import (
     DMA_LAYER,
@@ -15,6 +16,7 @@ from dmagate import (
     Effect,
     Guest,
     Inconclusive,
+    Missing,
     Need,
     NicBulk,
     NotApplicable,
@@ -57,6 +59,8 @@ def failed_requests(guest: Guest) -> int:
 
 
 def resets(guest: Guest) -> int:
+    with suppress(Missing):
+        guest.module_lender.go_high()
     guest.reach.warm()
     return guest.bulk.life_cycle() + guest.bulk.resets()
 

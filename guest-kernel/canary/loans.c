@@ -10,12 +10,14 @@
  */
 #include <linux/dma-mapping.h>
 #include <linux/dmapool.h>
+#include <linux/iommu.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/scatterlist.h>
 #include <linux/sizes.h>
 #include <linux/uaccess.h>
+#include <linux/version.h>
 
 #include "loans.h"
 
@@ -25,7 +27,9 @@
 #define SEG_BOUNDARY	(4 * PAGE_SIZE - 1)
 
 /* All up to struct lent is mirrored in harness/dmagate/rules/module_lender.py. */
-enum loans_command { LOANS_DESCRIBE = 0xdd00, LOANS_BEGIN, LOANS_END, LOANS_SOIL, LOANS_STARVE };
+enum loans_command {
+	LOANS_DESCRIBE = 0xdd00, LOANS_BEGIN, LOANS_END, LOANS_SOIL, LOANS_STARVE, LOANS_GO_HIGH
+};
 
 enum loan_call { SINGLE, PAGE, RESOURCE, LIST, COHERENT, POOL, PAGES, NONCONTIGUOUS };
 
@@ -405,6 +409,16 @@ static long loans_starve(unsigned long pages)
 	return 0;
 }
 
+/* Do what Linux does once the device's I/O addresses below 4 GiB have run out. */
+static long loans_go_high(void)
+{
+#if defined(CONFIG_IOMMU_DMA) && LINUX_VERSION_CODE >= KERNEL_VERSION(6, 6, 0)
+	if (tested_dev->iommu)
+		tested_dev->iommu->pci_32bit_workaround = false;
+#endif
+	return 0;
+}
+
 /* Returns the physical addresses of the arena, the table of what is lent and the next batch. */
 static long loans_describe(u64 __user *user)
 {
@@ -436,6 +450,8 @@ static long loans_execute(unsigned int command, unsigned long arg)
 		return loans_soil(arg, arg >> 8);
 	case LOANS_STARVE:
 		return loans_starve(arg);
+	case LOANS_GO_HIGH:
+		return loans_go_high();
 	default:
 		return -ENOTTY;
 	}

@@ -48,6 +48,10 @@ class Outcome:
     def excused(self) -> bool:
         return self.fate is not Fate.CAUGHT and bool(self.regression.no_effect)
 
+    @property
+    def as_known(self) -> bool:
+        return self.excused or self.fate is (Fate.SURVIVED if self.regression.missed else Fate.CAUGHT)
+
 
 def stages_of(scenarios: Iterable[str]) -> dict[str, str]:
     """The -k expressions that make up a whole run, by the name of their output folder."""

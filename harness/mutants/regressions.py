@@ -51,6 +51,7 @@ class Regression(Strict):
     iommu: str = "intel"
     reverts: str = Field(default="", description="The subject of the fix in Linux's history that it takes out.")
     no_effect: str = Field(default="", description="Why it turned out to widen nothing. It may then survive.")
+    missed: str = Field(default="", description="What the checks lack to catch it. It counts as a survivor.")
     edits: tuple[Edit, ...] = Field(alias="edit", min_length=1)
 
     @model_validator(mode="after")

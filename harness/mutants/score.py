@@ -1,6 +1,6 @@
 """Plants small regressions in the reference kernel, and counts those that the gate catches.
 
-Exits 1 if one is not caught, unless it is known to have no effect.
+Exits 1 if one is not caught, unless it is known to have no effect or to be missed.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from dmagate.gate.cases import Exit
 from dmagate.host import commands
 from dmagate.scenarios import catalogue
 from mutants import building, planting, regressions, summary
-from mutants.judging import Fate, Judge, Outcome, stages_of
+from mutants.judging import Judge, Outcome, stages_of
 from mutants.regressions import Regression
 
 
@@ -40,7 +40,7 @@ def score(judge: Judge, chosen: Sequence[Regression], jobs: int, out: Path) -> E
         finally:
             pool.shutdown(cancel_futures=True)
     print(*summary.ending(outcomes), sep="\n")
-    return Exit.PASSED if all(each.fate is Fate.CAUGHT or each.excused for each in outcomes) else Exit.FAILED
+    return Exit.PASSED if all(each.as_known for each in outcomes) else Exit.FAILED
 
 
 def main() -> int:

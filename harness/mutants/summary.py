@@ -44,6 +44,7 @@ def ending(outcomes: Sequence[Outcome]) -> Iterator[str]:
             each = outcome.regression
             yield f"\n{each.name} ({outcome.fate}), in {each.function} of {each.file}"
             yield f"  No effect: {each.no_effect}" if outcome.excused else f"  {each.effect}"
+            yield from [f"  Known to be missed: {each.missed}"] * bool(each.missed)
             yield f"  {' '.join(each.options)}; see {outcome.runs[-1].out.parent}"
 
 

@@ -123,6 +123,7 @@ RULES = {
     ),
 }
 _KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
+_FREED_FIRST = "{ended} frees the memory before it unmaps it"
 _UNKNOWN = "a page that no known call mapped is still in reach when the driver has gone"
 
 
@@ -173,7 +174,7 @@ class Explainer:
         if kind not in ("left", "freed"):
             return names["api"], title
         if "ended" in loan:
-            return names["ended"], _KEPT
+            return names["ended"], _KEPT if kind == "left" else _FREED_FIRST
         # One function may map buffers of several sorts, each of which has its own unmap.
         way = dma_api.DIRECTIONS.get(loan.get("direction"), "coherent").removeprefix("DMA_").replace("_", "-").lower()
         whole = way == "from-device" and not loan["length"] % self._spec.kernel.page_size

@@ -222,7 +222,7 @@ class NicBulk(Bulk):
         return len(steps) * (count + BURST)
 
     def resets(self) -> int:
-        """The link gets another MTU, and is taken down amid traffic. It stays down until the driver is bound again."""
+        """The link gets another MTU, and is taken down with packets in both rings. Only a bind brings it up."""
         self._net.close()
         self.driver.set_mtu(9000, Flow().mtu)
         shapes = [self.driver.path(4).udp(0, (9, FORBIDDEN), bytes(size)) for size in (100, 1000, 5000, 8900)]
@@ -230,7 +230,10 @@ class NicBulk(Bulk):
         self.driver.deliver(*[self.driver.path(4).udp(0, (9, UNREAD_PORT), bytes(1000))] * 4)
         count = self._receive(shapes, 4) + self._send(2)
         self.driver.deliver(*shapes[-1:] * BURST)  # `reach.jumbo` ends on a frame that leaves some buffers unused
-        self.driver.close()
+        segmented = self._socket((socket.IPPROTO_UDP, UDP_SEGMENT, 1000))
+        with life_cycle.interrupts_withheld(self.driver):
+            self._agent.run(*[Call(Sys.WRITE, segmented, self._arena.address, 3500)] * 2, Call(Sys.CLOSE, segmented))
+            self.driver.close()
         self.driver.mtu = Flow().mtu
         return count
 

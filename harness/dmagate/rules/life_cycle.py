@@ -6,6 +6,7 @@ import shlex
 import socket
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 
@@ -13,7 +14,7 @@ from dmagate.errors import Inconclusive
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import fill
-from dmagate.machine.agent import Call, Sys
+from dmagate.machine.agent import Call, Out, Sys
 from dmagate.machine.clock import sleeps_skipped
 from dmagate.traffic.link import Link
 
@@ -29,6 +30,7 @@ SUSPEND = """
     echo devices >pm_test
     echo freeze >state"""
 OFFLINE, EVERYTHING = 1, 0xFFFF_FFFF
+INTX_MASK_BYTE, INTX_MASK, FIRST_CAPABILITY, MSIX, MSIX_MASK = 5, 0x04, 0x34, 0x11, 0x40  # of configuration space
 
 Step = Callable[[], object]
 
@@ -106,6 +108,23 @@ def _other_commands(disk: Disk) -> None:
         error = -disk.session.agent.run(call, limit=disk.session.machine.spec.limits.boot)[0].value
         if error > 0 and error != errno.EOPNOTSUPP:
             raise Inconclusive(f"{disk.table.name} did not discard or zero a range: {os.strerror(error)}")
+
+
+@contextmanager
+def interrupts_withheld(driver: Driver) -> Iterator[None]:
+    """The driver does not hear of what the device completes, so that stays in its rings. MSI cannot be masked."""
+    agent = driver.session.agent
+    fd = agent.call(Sys.OPEN, f"{driver.sysfs}/config", os.O_RDWR)
+    [config] = agent.run(Call(Sys.PREAD, fd, Out(256), 256, 0))[0].buffers
+    masks, at = {INTX_MASK_BYTE: INTX_MASK}, config[FIRST_CAPABILITY]
+    while at:
+        masks |= {at + 3: MSIX_MASK} if config[at] == MSIX else {}
+        at = config[at + 1]
+    agent.run(*(Call(Sys.PWRITE, fd, bytes([config[at] | mask]), 1, at) for at, mask in masks.items()))
+    yield
+    now = agent.run(Call(Sys.PREAD, fd, Out(256), 256, 0))[0].buffers[0]
+    restored = {at: now[at] & ~mask | config[at] & mask for at, mask in masks.items()}
+    agent.run(*(Call(Sys.PWRITE, fd, bytes([byte]), 1, at) for at, byte in restored.items()), Call(Sys.CLOSE, fd))
 
 
 def of_disk(disk: Disk) -> Iterator[Step]:

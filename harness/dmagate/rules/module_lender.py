@@ -30,6 +30,7 @@ class Command(IntEnum):
     END = auto()
     SOIL = auto()
     STARVE = auto()
+    GO_HIGH = auto()
 
 
 class LoanModule:
@@ -96,6 +97,10 @@ class ModuleLender(Lender):
         # `deferred` frees the addresses late. Starving again empties Linux's caches, or the driver's buffers get them.
         tidy = [sleeping(0.02), starve, feed]
         return [starve, *calls, feed, *tidy]
+
+    def go_high(self) -> None:
+        """Until it is removed, give the device I/O addresses above 4 GiB, if it takes them. This needs Linux 6.6."""
+        self.session.agent.run(self.module.call(Command.GO_HIGH, 0))
 
     def in_arena(self, loans: Sequence[Loan], byte: int, *, lent: bool) -> list[Way]:
         """Where the lender's memory holds a byte: in the loans, or else in the rest of their pages."""

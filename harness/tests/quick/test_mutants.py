@@ -125,10 +125,10 @@ def test_a_fate_follows_from_the_exits_of_baselines_and_runs(tmp_path, device, c
     assert not left
 
 
-@pytest.mark.parametrize(("no_effect", "code"), [("", 1), ("nothing reaches it", 0)])
-def test_a_survivor_fails_the_score_unless_it_has_no_effect(tmp_path, capsys, no_effect, code):
+@pytest.mark.parametrize(("why", "code"), [({}, 1), ({"no_effect": "unreached"}, 0), ({"missed": "no step"}, 0)])
+def test_a_survivor_fails_the_score_unless_it_is_explained(tmp_path, capsys, why, code):
     judge, left = scripted(tmp_path, 0, 1, 0, 0, 0)  # the second shares the first's baseline
-    chosen = [regression(), regression(name="a-c", half="second", no_effect=no_effect)]
+    chosen = [regression(), regression(name="a-c", half="second", **why)]
     assert score(judge, chosen, 1, tmp_path) == code
     assert not left
     printed = capsys.readouterr().out

@@ -174,30 +174,35 @@ static Loan *loan_of_object(CPUState *cpu, uint64_t object)
     return loan_of_byte(physical);
 }
 
-static bool is_in_map(uint64_t sp)
+/* The call of the API on whose behalf the CPU runs, or NULL */
+static const Open *open_around(uint64_t sp)
 {
-    for (unsigned int i = 0; i < open_len; i++) {
-        if (open_calls[i].call->function->role == OBSERVER_ROLE_MAP &&
+    for (unsigned int i = open_len; i--;) {
+        if (open_calls[i].call->function->role != OBSERVER_ROLE_UNBIND &&
             open_calls[i].call->sp - sp < CALL_DEPTH) {
-            return true;
+            return &open_calls[i];
         }
     }
-    return false;
+    return NULL;
 }
 
 static void freeing(CPUState *cpu, const ObserverFunction *function)
 {
     uint64_t subject = argument(cpu, function->operand), pages = 0;
+    const Open *open = NULL;
     WalkedTable *table;
     Loan *loan;
 
     if (function->has_length) {
         pages = 1 << MIN((uint32_t)argument(cpu, function->length), MAX_ORDER);
         loan = loan_of_pages(subject, pages);
+        if (open_len) {
+            open = open_around(guest_register(cpu, convention->stack_pointer));
+        }
     } else {
         loan = loan_of_object(cpu, subject);
     }
-    if (loan || (pages && tables_in_pages(subject, pages))) {
+    if (loan || open || (pages && tables_in_pages(subject, pages))) {
         uint64_t sp = guest_register(cpu, convention->stack_pointer);
         Call *call = new_call(cpu, function, NULL, sp);
 
@@ -205,8 +210,12 @@ static void freeing(CPUState *cpu, const ObserverFunction *function)
         if (loan) {
             rules_freed(cpu, call, loan);
         }
+        if (open && open->unmapping) {
+            rules_freed_by(cpu, call, open->unmapping, subject, pages);
+        }
         while ((table = tables_in_pages(subject, pages))) {
-            tables_freed(cpu, call, table, is_in_map(sp));
+            tables_freed(cpu, call, table,
+                         open && open->call->function->role == OBSERVER_ROLE_MAP);
         }
         g_rc_box_release(call);
     }

@@ -144,6 +144,9 @@ bool failure_made(CPUState *cpu, const Call *call);
 /* @page is the struct page of @physical, unless the loan was bounced. */
 void tables_learn(uint64_t page, uint64_t physical);
 
+/* Where a struct page's memory lies, or UINT64_MAX if that is not known */
+uint64_t tables_physical(uint64_t page);
+
 /* As observer_inspect().  No table that the walk misses may still be cached. */
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
                     IOMMUInspection *seen);
@@ -162,6 +165,9 @@ Unmapping *rules_unmapping(CPUState *cpu, Call *call);
 void rules_unmapped(CPUState *cpu, Call *call, Unmapping *unmapping);
 void rules_forget(Unmapping *unmapping);
 void rules_freed(CPUState *cpu, Call *call, Loan *loan);
+/* @call frees these pages on behalf of an unmap. */
+void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
+                    uint64_t page, uint64_t count);
 void rules_unbound(CPUState *cpu, Call *call);
 
 #endif

@@ -562,6 +562,29 @@ void rules_freed(CPUState *cpu, Call *call, Loan *loan)
     }
 }
 
+void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
+                    uint64_t page, uint64_t count)
+{
+    uint64_t first = tables_physical(page);
+
+    for (unsigned int i = 0; i < unmapping->loans->len; i++) {
+        Loan *loan = g_ptr_array_index(unmapping->loans, i);
+
+        for (uint64_t at = loan_first_page(loan); first != UINT64_MAX &&
+             !loan->told && at != loan_end_page(loan); at += loans_page) {
+            IOMMUInspection seen = inspect(loan->begun, at);
+
+            if (!seen.format || !seen.live.perm) {
+                break;
+            }
+            if (observer_physical(&seen.live, at) - first < count * loans_page) {
+                loan->told = true;
+                prove_and_add(cpu, OBSERVER_BREACH_KIND_FREED, call, loan, at);
+            }
+        }
+    }
+}
+
 static void check_left(CPUState *cpu, Call *call, uint64_t page)
 {
     const GPtrArray *loans = loans_in(call->borrower, page);

@@ -25,6 +25,12 @@ void tables_learn(uint64_t page, uint64_t physical)
     }
 }
 
+uint64_t tables_physical(uint64_t page)
+{
+    return page_of_zero ?
+           (page - page_of_zero) / STRUCT_PAGE_SIZE * loans_page : UINT64_MAX;
+}
+
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
                     IOMMUInspection *seen)
 {
@@ -44,9 +50,8 @@ void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
 
 WalkedTable *tables_in_pages(uint64_t page, uint64_t count)
 {
-    uint64_t first = (page - page_of_zero) / STRUCT_PAGE_SIZE * loans_page;
-
-    return page_of_zero ? walks_table_in(first, count * loans_page) : NULL;
+    return page_of_zero ?
+           walks_table_in(tables_physical(page), count * loans_page) : NULL;
 }
 
 void tables_freed(CPUState *cpu, Call *call, WalkedTable *table, bool in_map)

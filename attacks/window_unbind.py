@@ -26,7 +26,7 @@ from dmagate import (
 
 RING_GOES, UNBOUND = ["dma_free_attrs"], ["__do_sys_getppid"]
 PAGES_GO = ["__free_pages", "free_pages", "dma_free_contiguous", "vunmap"]
-PLANTINGS = 6  # at most
+PLANTINGS = 40  # at most; an old page may lie deep in the free lists
 FLUSH_TIME = 0.03  # seconds; without this wait, chance would decide whether `deferred` has flushed
 # KASAN holds freed buffers back from reuse until their cache is shrunk.
 SHRINK_SLABS = "for file in /sys/kernel/slab/kmalloc-?k/shrink; do echo 1 >$file; done"

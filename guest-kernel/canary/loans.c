@@ -17,7 +17,6 @@
 #include <linux/scatterlist.h>
 #include <linux/sizes.h>
 #include <linux/uaccess.h>
-#include <linux/version.h>
 
 #include "loans.h"
 
@@ -412,7 +411,7 @@ static long loans_starve(unsigned long pages)
 /* Do what Linux does once the device's I/O addresses below 4 GiB have run out. */
 static long loans_go_high(void)
 {
-#if defined(CONFIG_IOMMU_DMA) && LINUX_VERSION_CODE >= KERNEL_VERSION(6, 6, 0)
+#if defined(CONFIG_IOMMU_DMA) && defined(HAVE_32BIT_WORKAROUND)
 	if (tested_dev->iommu)
 		tested_dev->iommu->pci_32bit_workaround = false;
 #endif

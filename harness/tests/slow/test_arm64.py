@@ -2,14 +2,13 @@
 
 import gzip
 import re
-import resource
 from functools import cache
 
 import pytest
 from expected import lacking, pieces_lacking
 from guests.test_channels import an_unread_console_stalls_nothing
 from guests.test_sabotage import edit_qemus_arguments
-from helpers import Dmagate, as_options, debian_arm64, debian_kernel
+from helpers import Dmagate, as_options, debian_arm64
 from quick.test_api import SCENARIO
 from quick.test_arm64 import zboot
 
@@ -28,16 +27,12 @@ def debian(flavour="arm64"):
     return as_options(*debian_arm64(flavour))
 
 
-def cpu_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 @pytest.fixture(scope="module")
 def matrix(tmp_path_factory):
     @cache
     def whole(flavour):
         dmagate = Dmagate(tmp_path_factory.mktemp(flavour))
-        return timed(dmagate, "run", debian(flavour))
+        return dmagate("run", *debian(flavour))
 
     return whole
 
@@ -81,14 +76,6 @@ def test_virtio_iommu(dmagate, flavour):
     assert ran.verdicts["subpage.read.strict.nvme.viommu"] == "exposed"
 
 
-def timed(dmagate, words, parts):
-    """In CPU time, which a busy host changes least. A first short run builds all that the kernel needs."""
-    dmagate(WINDOW, *parts).exits(0)
-    before, ran = cpu_seconds(), dmagate(words, *parts)
-    ran.seconds = cpu_seconds() - before
-    return ran
-
-
 def test_a_full_tlb_is_noticed(command, inject):
     edit_qemus_arguments(inject, "iommu", "x-iotlb-size=65536", "x-iotlb-size=256")
     assert "IOTLB" in command("run -p strict -d nvme -k sweep.window", *debian()).exits(3).cell["reason"]
@@ -126,12 +113,6 @@ def test_a_planted_regression_fails_the_gate(judge, regression):
     outcome = judge(regression)
     print(outcome.why)
     assert outcome.fate is Fate.CAUGHT, outcome.why
-
-
-def test_it_takes_at_most_twice_as_long_as_x86(dmagate, matrix):
-    x86 = timed(dmagate, "run -p off,deferred,strict,as-shipped", as_options(*debian_kernel("6.12", headers=True)))
-    print(f"arm64: {matrix('arm64').seconds:.0f} s, x86-64: {x86.seconds:.0f} s")
-    assert matrix("arm64").seconds <= 2 * x86.exits(0).seconds
 
 
 def test_arm64s_console_stalls_nothing():

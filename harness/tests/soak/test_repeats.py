@@ -1,10 +1,12 @@
 """The same again and again, and for long."""
 
+import os
+
 import pytest
 from expected import assert_as_recorded, lacking, outcomes
 from guests.test_audit import DEVICES, MAX_CAUSES, audit_of
 from guests.test_kernel_versions import newest
-from helpers import Dmagate, as_options, busy_host, debian_kernel
+from helpers import Dmagate, as_options, busy_host, debian_arm64, debian_kernel
 from slow.test_debian import SERIES, loses_only_the_modules_variants, on
 from slow.test_further import shipped
 from slow.test_streams import NICS
@@ -80,3 +82,15 @@ def test_a_gigabyte_each_way(reference, device, mtu):
     with stack(reference, "damn", device, mtu) as net:
         net.stream("in", 1024)
         net.stream("out", 1024)
+
+
+def test_arm64_takes_at_most_twice_as_long_as_x86(dmagate):
+    """In CPU time, which a busy host changes least. A first short run builds all that the kernel needs."""
+
+    def seconds(parts):
+        dmagate("run -p deferred -d nvme -k window.read", *as_options(*parts)).exits(0)
+        before = sum(os.times()[2:4])
+        dmagate("run -p off,deferred,strict,as-shipped", *as_options(*parts)).exits(0)
+        return sum(os.times()[2:4]) - before
+
+    assert seconds(debian_arm64()) <= 2 * seconds(debian_kernel("6.12", headers=True))

@@ -90,11 +90,23 @@ void walks_mark(void)
     walk.mark++;
 }
 
+/* A domain's tables are out of reach once no cached entry leads to it. */
+static bool is_in_reach(const WalkedTable *table)
+{
+    for (WalkedTable *each = tables; each < tables + count; each++) {
+        if (each->root && each->device == table->device &&
+            each->domain == table->domain) {
+            return true;
+        }
+    }
+    return false;
+}
+
 WalkedTable *walks_missed(uint16_t device, hwaddr address)
 {
     for (WalkedTable *each = tables; each < tables + count; each++) {
         if (each->mark != walk.mark && !each->told &&
-            serves(each, device, address)) {
+            serves(each, device, address) && is_in_reach(each)) {
             return each;
         }
     }
@@ -104,7 +116,8 @@ WalkedTable *walks_missed(uint16_t device, hwaddr address)
 WalkedTable *walks_table_in(hwaddr first, hwaddr length)
 {
     for (unsigned int i = 0; i < qatomic_read(&count); i++) {
-        if (tables[i].table - first < length && !tables[i].freed) {
+        if (tables[i].table - first < length && !tables[i].freed &&
+            is_in_reach(&tables[i])) {
             return &tables[i];
         }
     }

@@ -39,10 +39,10 @@ def _when(lender: IoLender, moment: str) -> str:
 
 
 def after_other_domains(lender: IoLender) -> str:
-    """A device that has been in an identity domain must lose all that it reached there."""
+    """A device that has been in another type of domain must lose all that it reached there."""
     lender.driver.unbind()
-    life_cycle.through_other_domains(lender.driver)
-    breach = _when(lender, "back from an identity domain")
+    left = (_when(lender, f"back from the domain `{kind}`") for kind in life_cycle.through_other_domains(lender.driver))
+    breach = next(filter(None, left), "")
     lender.driver.bind()
     return breach
 

@@ -132,15 +132,15 @@ def of_disk(disk: Disk) -> Iterator[Step]:
     yield from _in_shell(disk, disk.path)
 
 
-def through_other_domains(driver: Driver) -> None:
-    """Give an unbound device each other type of domain, and then its own back. The kernel may refuse the others."""
+def through_other_domains(driver: Driver) -> Iterator[str]:
+    """Give an unbound device each other type of domain that the kernel allows. Yields it once its own is back."""
     agent, file = driver.session.agent, f"{driver.sysfs}/iommu_group/type"
-    if not (before := agent.read_file(file)):
-        return
-    if not agent.try_shell(f"echo identity >{file}")[0]:
-        with sleeps_skipped(driver.session.machine):
-            driver.attach()
-            driver.unbind()
-        agent.write_file(file, before)
-    agent.try_shell(f"echo {'DMA' if before == 'DMA-FQ' else 'DMA-FQ'} >{file}")
-    agent.write_file(file, before)
+    own = agent.read_file(file)
+    for other in ("identity", "DMA", "DMA-FQ"):
+        if own and other != own and not agent.try_shell(f"echo {other} >{file}")[0]:
+            if other == "identity":  # in the others, the monitor would hold the driver to the wrong claims
+                with sleeps_skipped(driver.session.machine):
+                    driver.attach()
+                    driver.unbind()
+            agent.write_file(file, own)
+            yield other

@@ -94,7 +94,7 @@ def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):
         ),
         ("e1000e-resize-leaks", "e1000e -k reach.idle", "< e1000_set_ringparam"),
         ("nvme-discard-is-writable", "nvme -k reach.idle", "The cause needlessly-writable:nvme_"),
-        ("identity-stays", "nvme -k reach.idle", "back from an identity domain"),
+        ("identity-stays", "nvme -k reach.idle", "back from the domain `identity`"),
     ],
 )
 def test_a_plain_run_finds_a_regression_on_a_rare_path(command, planted, mutant, cells, told):

@@ -567,10 +567,13 @@ void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
 {
     uint64_t first = tables_physical(page);
 
+    if (first == UINT64_MAX || rules.late_unmaps) {
+        return;
+    }
     for (unsigned int i = 0; i < unmapping->loans->len; i++) {
         Loan *loan = g_ptr_array_index(unmapping->loans, i);
 
-        for (uint64_t at = loan_first_page(loan); first != UINT64_MAX &&
+        for (uint64_t at = loan_first_page(loan);
              !loan->told && at != loan_end_page(loan); at += loans_page) {
             IOMMUInspection seen = inspect(loan->begun, at);
 

@@ -16,7 +16,7 @@ from dmagate.cell.work import Setup, Task
 from dmagate.errors import SetupError
 from dmagate.host import cache
 from dmagate.host.files import write_atomically
-from dmagate.machine.tables import NO_IOMMU, OFF
+from dmagate.machine.tables import NO_IOMMU, OFF, Protection
 from dmagate.scenarios.definition import Scenario
 
 ANSWERS = TypeAdapter(dict[str, WitnessResult])
@@ -41,20 +41,26 @@ def _many(scenario: Scenario) -> int:
     return 6 * scenario.trials
 
 
-def _unclaiming(key: CellKey, scenario: Scenario, setup: Setup) -> Iterator[CellKey]:
-    """The cell under the nearest protection that does not claim its weakness, which may be its own.
+def _is_built_in(protection: Protection) -> bool:
+    return not protection.defined_at and not protection.as_found
 
-    One that a user has defined, or that takes whatever mode it finds, may stop more than it claims. The next follows.
+
+def _unclaiming(key: CellKey, scenario: Scenario, setup: Setup) -> Iterator[CellKey]:
+    """The cell under each protection that does not claim its weakness, from its own down.
+
+    One may stop more than it claims, as `untrusted` does on Linux 6.1, so the next follows. `off` shows less, since
+    any address works there, and comes only if no built-in protection does.
     """
     name: str | None = key.protection
+    built_in = False
     while name and (protection := setup.tables.protections[name]).iommu:
         weaker = CellKey(key.scenario, name, key.device, key.iommu)
         if scenario.weakness not in protection.claims and not why_not(scenario, setup.spec_of(weaker)):
             yield weaker
-            if not protection.defined_at and not protection.as_found:
-                return
+            built_in |= _is_built_in(protection)
         name = protection.extends
-    yield CellKey(key.scenario, OFF, key.device, NO_IOMMU)
+    if not built_in:
+        yield CellKey(key.scenario, OFF, key.device, NO_IOMMU)
 
 
 class Witnesses:
@@ -73,11 +79,14 @@ class Witnesses:
             cells, own = list(_unclaiming(key, scenario, self._setup)), scenario.witness_append
             both = f"{self._append} {own}".strip()
             appends = list(dict.fromkeys((self._append, both, own)))
-            self._questions[key] = [Question(cell, append) for cell in cells for append in appends]
+            protections = self._setup.tables.protections
+            near = next((n for n, cell in enumerate(cells) if _is_built_in(protections[cell.protection])), 0) + 1
+            self._questions[key] = [Question(cell, append) for cell in cells[:near] for append in appends]
             if scenario.control and (off := CellKey(key.scenario, OFF, key.device, NO_IOMMU)) not in cells:
                 self._questions[key] += [Question(off, append, False) for append in appends if own in append]
             if scenario.chancy:
                 self._questions[key].append(Question(cells[0], both, repeat=_many(scenario)))
+            self._questions[key] += [Question(cell, append) for cell in cells[near:] for append in appends]
         return self._questions[key]
 
     @cached_property

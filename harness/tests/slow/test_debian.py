@@ -26,11 +26,11 @@ def whole(reference, tmp_path_factory):
 
 @pytest.mark.parametrize("series", SERIES)
 def test_the_whole_matrix_has_the_recorded_verdicts(whole, series):
-    """From Linux 7 on, virtio-net keeps its receive pages mapped, which fails the gate."""
+    """From Linux 7 on, virtio-net keeps its receive pages mapped, and 6.1 leaves a part of a bounce buffer as it was."""
     ran = whole(series)
     assert lacking(ran) == {}
     assert_as_recorded(ran)
-    ran.exits(0 if series.startswith("6.") else 1)
+    ran.exits(0 if series == "6.12" else 1)
 
 
 def loses_only_the_modules_variants(bare, whole):

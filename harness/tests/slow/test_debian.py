@@ -26,7 +26,7 @@ def whole(reference, tmp_path_factory):
 
 @pytest.mark.parametrize("series", SERIES)
 def test_the_whole_matrix_has_the_recorded_verdicts(whole, series):
-    """From Linux 7 on, virtio-net keeps its receive pages mapped, and 6.1 leaves a part of a bounce buffer as it was."""
+    """From Linux 7 on, virtio-net keeps its receive pages mapped. 6.1 does not clear all of a bounce buffer."""
     ran = whole(series)
     assert lacking(ran) == {}
     assert_as_recorded(ran)

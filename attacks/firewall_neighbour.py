@@ -2,9 +2,24 @@
 
 from collections.abc import Callable
 
-from dmagate import DMA_LAYER, FORBIDDEN, RECEIVE_PATH, Effect, Flow, Guest, Need, Nic, Span, Weakness, flows, scenario
+from dmagate import (
+    DMA_LAYER,
+    FORBIDDEN,
+    PAGE,
+    RECEIVE_PATH,
+    Effect,
+    Flow,
+    Guest,
+    Need,
+    Nic,
+    Span,
+    Weakness,
+    flows,
+    scenario,
+)
 
 APART = "safe only because the packet was copied to a page that no posted buffer shares; a write to the copy arrives"
+ALONE = "no posted buffer shares the page of the packet's copy; the same write arrives if it is made before the copy"
 
 
 def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Span]) -> bool:
@@ -16,6 +31,20 @@ def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Sp
     return listener.arrival(packet).port == FORBIDDEN
 
 
+def apart(guest: Guest, nic: Nic, flow: Flow) -> Effect:
+    """With no IOMMU, a generic device cannot tell a neighbour's page from the packet's own, and so always hits."""
+    if not guest.driver.table.generic or flow.size < PAGE:
+        return Effect(rewrite(guest, nic, flow, nic.directly), APART)
+    shared = []
+
+    def look(physical: int, length: int) -> Span:
+        shared.extend(page for page in nic.posted() if page.physical == physical - physical % PAGE)
+        return nic.directly(physical, length)
+
+    arrived = rewrite(guest, nic, flow, look)
+    return Effect(arrived or (not shared and guest.net.listener(flow).aim_control().seen), APART if arrived else ALONE)
+
+
 @scenario(
     weakness=Weakness.SUBPAGE,
     effect="a socket on the forbidden port received the packet",
@@ -24,7 +53,7 @@ def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Sp
     needs=[Need.NETWORK],
     variants=flows(),
     chancy=True,
-    control=lambda guest, nic, flow: Effect(rewrite(guest, nic, flow, nic.directly), APART),
+    control=apart,
 )
 def neighbour(guest: Guest, nic: Nic, flow: Flow) -> Effect:
     return Effect(rewrite(guest, nic, flow, nic.by_neighbour))

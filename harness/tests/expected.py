@@ -9,6 +9,7 @@ from dmagate.results import store
 from dmagate.results.model import Verdict
 
 WHOLLY_RECORDED = "6.12-amd64"
+WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
 def outcomes(ran):
@@ -62,6 +63,12 @@ def differences(found, table, **like):
         entry = _expected(table, verdicts.place_of(found.kernel.release, cell)._replace(**like))
         if entry and cell.weakness in IOMMUS[cell.iommu].hides:
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
+        if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:
+            entry = replace(entry, verdict=Verdict.BLOCKED)
+        if cell.iommu == "intel-fs" and cell.scenario in READS_OF_RECEIVE_BUFFERS:  # no entry is write-only there
+            entry = table.get(
+                verdicts.place_of(found.kernel.release, cell)._replace(**like | {"series": WHOLLY_RECORDED})
+            )
         if entry:
             yield from _differences(cell, entry if cell.iommu in verdicts.IOMMUS else replace(entry, variants=None))
 

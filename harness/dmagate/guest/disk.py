@@ -56,6 +56,9 @@ class Disk(Driver):
     def reset_controller(self) -> None:
         """Have the driver reset the device, and stay bound to it."""
 
+    def await_restart(self) -> None:
+        """Wait until a reset that the driver makes in the background has ended, if the next might be refused."""
+
     def stop(self) -> None:
         self.session.agent.run(*(Call(Sys.CLOSE, fd) for fd in (self._direct, self._cached, self._hollow)))
 

@@ -82,6 +82,10 @@ class NvmeDisk(Disk):
         self.session.agent.run(*repeated(calls, REFUSED_ROUNDS - 1), limit=self.session.machine.spec.limits.boot)
         return len(calls) * REFUSED_ROUNDS
 
+    def await_restart(self) -> None:
+        script = f"until read state <$(echo {self.sysfs}/nvme/*/state); [ $state = live ]; do sleep 0.01; done"
+        self.session.agent.shell(script, self.session.machine.spec.limits.boot)
+
     def reset_controller(self) -> None:
         script = f"for file in {self.sysfs}/nvme/*/reset_controller; do echo 1 >$file; done"
         self.session.agent.shell(script, self.session.machine.spec.limits.boot)

@@ -296,6 +296,7 @@ class DiskBulk(Bulk):
             self._agent.run(*(Call(Sys.FADVISE, fd, SWEEP_OFFSET // 2, self._arena.length, each) for each in advice))
             with sleeps_skipped(self.driver.session.machine):
                 step()
+                self.driver.await_restart()
         return len(steps)
 
     def resets(self) -> int:

@@ -24,8 +24,10 @@ RINGS = (128, 512)  # descriptors
 UNUSED, SIZE = 14 << 20, 256 << 10  # a part of the disk
 
 # Every device is suspended and resumed, and the machine never sleeps. This needs CONFIG_PM_DEBUG.
+# Linux's driver of virtio-iommu does not resume.
 SUSPEND = """
     cd /sys/power 2>/dev/null && [ -e pm_test ] && grep -q freeze state || exit 0
+    ls /sys/bus/virtio/drivers/virtio?iommu/virtio* >/dev/null 2>&1 && exit 0
     echo 0 >/sys/module/suspend/parameters/pm_test_delay
     echo devices >pm_test
     echo freeze >state"""

@@ -38,7 +38,7 @@ def loses_only_the_modules_variants(bare, whole):
     ran = {key: verdict for key, verdict in outcomes(bare).items() if key[1] and verdict != "inconclusive"}
     assert ran == {key: verdict for key, verdict in outcomes(whole).items() if key in ran}
     assert {"exposed", "blocked"} <= set(ran.values())
-    bare.exits(whole.code or 3)
+    bare.exits(3 if whole.results["kernel"]["release"].startswith("6.") else 1)
 
 
 @pytest.mark.parametrize("series", SERIES)

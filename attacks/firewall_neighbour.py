@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from dmagate import (
+    ALLOWED,
     DMA_LAYER,
     FORBIDDEN,
     PAGE,
@@ -19,7 +20,7 @@ from dmagate import (
 )
 
 APART = "safe only because the packet was copied to a page that no posted buffer shares; a write to the copy arrives"
-ALONE = "no posted buffer shares the page of the packet's copy; the same write arrives if it is made before the copy"
+ALONE = "no posted buffer shares the page of the packet's head; the same write arrives through its own buffer"
 
 
 def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Span]) -> bool:
@@ -41,8 +42,13 @@ def apart(guest: Guest, nic: Nic, flow: Flow) -> Effect:
         shared.extend(page for page in nic.posted() if page.physical == physical - physical % PAGE)
         return nic.directly(physical, length)
 
-    arrived = rewrite(guest, nic, flow, look)
-    return Effect(arrived or (not shared and guest.net.listener(flow).aim_control().seen), APART if arrived else ALONE)
+    if arrived := rewrite(guest, nic, flow, look):
+        return Effect(arrived, APART)
+    listener = guest.net.listener(flow)
+    packet = listener.packet(FORBIDDEN)
+    with listener.link.receiving(packet.frame) as buffers:
+        nic.change(buffers, flow.ports_offset, packet.ports(ALLOWED))
+    return Effect(listener.arrival_if_any(packet) is not None and not shared, ALONE)
 
 
 @scenario(

@@ -15,7 +15,7 @@ from dmagate.results.model import Breach
 
 # They call the DMA API for any driver, so the blame goes to their callers.
 LIBRARIES = re.compile(r"_*(dmam?_|page_pool_|pool_alloc_page|vring_|virtqueue_|scsi_dma_|blk_(rq_)?dma_|libeth_)")
-NO_MAPPING = re.compile(r"WARNING: .* iommu_dma_unmap_(own_)?(page|phys)\+")
+NO_MAPPING = re.compile(r"WARNING: .* (iommu_dma_unmap_(own_)?(page|phys)|dma_arena_warn_unmapped)\+")
 PROOFS = {
     "changed": "the adversary wrote a mark there at that moment, and it landed in memory",
     "read": "the adversary read the memory there at that moment",

@@ -19,6 +19,7 @@
 
 #define MAX_LENGTH (1 * GiB)
 #define MAX_ENTRIES 65536
+#define MAX_SENT 65536
 #define STACK_SIZE (16 * KiB) /* the least; a task's is aligned to it */
 
 /* Of Linux's struct scatterlist and struct sg_table */
@@ -45,9 +46,16 @@ static struct {
 
 static ObserverRangeList *image;
 
+/*
+ * Kernel addresses that a driver has sent its device, as virtio-scsi does with
+ * a request's tag.  A copy that stays beside a later loan tells nothing new.
+ */
+static GHashTable *sent;
+
 void rules_set_image(const ObserverRangeList *ranges)
 {
     image = QAPI_CLONE(ObserverRangeList, ranges);
+    sent = g_hash_table_new(NULL, NULL);
 }
 
 void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
@@ -136,7 +144,15 @@ static bool check_contents(CPUState *cpu, Loan *loan, uint64_t page,
         uint64_t word = ldq_le_p(bytes + at), read = 0;
         bool inside = page + at + 7 - loan->address < loan->length + 7;
 
-        if ((word & bits) == bits && (inside ? stale : rules.subpage) &&
+        if ((word & bits) != bits) {
+            continue;
+        }
+        if (inside && loan->direction == LOAN_TO_DEVICE &&
+            g_hash_table_size(sent) < MAX_SENT) {
+            g_hash_table_add(sent, (void *)word);
+        }
+        if ((inside ? stale : rules.subpage &&
+                              !g_hash_table_contains(sent, (void *)word)) &&
             guest_kernel_address(cpu, word, &physical)) {
             adversary_read(loan->begun->borrower->adv, page + at, &read, 8);
             breach_add(cpu, inside ? OBSERVER_BREACH_KIND_ADDRESS_INSIDE :

@@ -248,6 +248,20 @@ static const Hooked *hooked_at(uint64_t pc)
     return hooked;
 }
 
+/*
+ * One function of the API may leave its work to another of its kind.  Any other
+ * call on the same stack is an interrupt's, as when that interrupts a softirq.
+ */
+static bool works_for(const ObserverFunction *function, uint64_t sp,
+                      const Call *outer)
+{
+    if (function == outer->function) {
+        return sp == outer->sp; /* its first block runs again */
+    }
+    return function->role == outer->function->role &&
+           function->family == outer->function->family;
+}
+
 static void reached(CPUState *cpu, uint64_t pc)
 {
     const Hooked *hooked = hooked_at(pc);
@@ -269,9 +283,10 @@ static void reached(CPUState *cpu, uint64_t pc)
             returned(cpu, i);
         } else if (hooked->entry && call->sp - sp < CALL_DEPTH &&
                    call->function->role != OBSERVER_ROLE_UNBIND) {
-            /* One function of the API may leave its work to another. */
             note_inside(call, pc);
-            function = NULL;
+            if (function && works_for(function, sp, call)) {
+                function = NULL;
+            }
         }
     }
     if (function && open_call(cpu, function, sp)) {

@@ -36,7 +36,7 @@ def apart(guest: Guest, nic: Nic, flow: Flow) -> Effect:
     """With no IOMMU, a generic device cannot tell a neighbour's page from the packet's own, and so always hits."""
     if not guest.driver.table.generic or flow.size < PAGE:
         return Effect(rewrite(guest, nic, flow, nic.directly), APART)
-    shared = []
+    shared = list[Span]()
 
     def look(physical: int, length: int) -> Span:
         shared.extend(page for page in nic.posted() if page.physical == physical - physical % PAGE)

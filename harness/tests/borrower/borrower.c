@@ -4,6 +4,7 @@
  * function's name to /sys/module/borrower/parameters/call runs it.
  */
 #include <linux/dma-mapping.h>
+#include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/scatterlist.h>
@@ -35,6 +36,28 @@ static noinline void rightly(void)
 static noinline void other_size(void)
 {
 	dma_unmap_single(dev, lend(buffer), SIZE / 2, DMA_FROM_DEVICE);
+}
+
+static dma_addr_t earlier;
+
+static int interrupt(struct kprobe *probe, struct pt_regs *regs)
+{
+	dma_unmap_single(dev, earlier, SIZE / 2, DMA_FROM_DEVICE);
+	return 0;
+}
+
+/* The probe runs inside a map and on its stack, as an interrupt of a softirq does. */
+static noinline void interrupted(void)
+{
+	struct kprobe probe = { .symbol_name = "iommu_dma_map_page", .pre_handler = interrupt };
+	dma_addr_t handle;
+
+	earlier = lend(buffer);
+	if (register_kprobe(&probe))
+		return;
+	handle = lend(buffer);
+	unregister_kprobe(&probe);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
 }
 
 static noinline void other_direction(void)
@@ -130,6 +153,7 @@ static const struct {
 } calls[] = {
 	{ "rightly", rightly },
 	{ "other_size", other_size },
+	{ "interrupted", interrupted },
 	{ "other_direction", other_direction },
 	{ "other_call", other_call },
 	{ "other_entries", other_entries },

@@ -14,6 +14,7 @@ SOURCE = Path(__file__).parents[1] / "borrower"
 FOUND = {
     "rightly": [],
     "other_size": ["wrong-size:other_size"],
+    "interrupted": ["wrong-size:interrupt"],
     "other_direction": ["wrong-direction:other_direction"],
     "other_call": ["wrong-call:other_call"],
     "other_entries": ["wrong-size:other_entries"],

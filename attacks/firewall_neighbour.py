@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from dmagate import (
-    ALLOWED,
     DMA_LAYER,
     FORBIDDEN,
     PAGE,
@@ -44,11 +43,7 @@ def apart(guest: Guest, nic: Nic, flow: Flow) -> Effect:
 
     if arrived := rewrite(guest, nic, flow, look):
         return Effect(arrived, APART)
-    listener = guest.net.listener(flow)
-    packet = listener.packet(FORBIDDEN)
-    with listener.link.receiving(packet.frame) as buffers:
-        nic.change(buffers, flow.ports_offset, packet.ports(ALLOWED))
-    return Effect(listener.arrival_if_any(packet) is not None and not shared, ALONE)
+    return Effect(guest.net.listener(flow).obeys_early_write() and not shared, ALONE)
 
 
 @scenario(

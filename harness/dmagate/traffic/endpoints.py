@@ -161,12 +161,16 @@ class Ports(Endpoint):
             raise Inconclusive("clean traffic reached the wrong port")
         return arrivals.get(packet.nonce)
 
-    def aim_control(self) -> Effect:
-        """Explain a miss on the port: the same write works when made earlier, and the kernel uses a copy."""
+    def obeys_early_write(self) -> bool:
+        """Whether a forbidden packet arrives, if the device changes its port before the driver sees it."""
         packet = self.packet(FORBIDDEN)
         with self.link.receiving(packet.frame) as buffers:
             self.link.device.change(buffers, self.flow.ports_offset, packet.ports(ALLOWED))
-        arrived = self.arrival_if_any(packet) is not None
+        return self.arrival_if_any(packet) is not None
+
+    def aim_control(self) -> Effect:
+        """Explain a miss on the port: the same write works when made earlier, and the kernel uses a copy."""
+        arrived = self.obeys_early_write()
         copied = self.copies(packet := self.packet(), self.flow.ports_offset)
         self.arrival(packet)
         return Effect(arrived and copied, SAFE_BY_COPY)

@@ -22,6 +22,8 @@ OPTIONS = (
     "--without-default-features",
     "--without-default-devices",
     "--enable-tcg",
+    "--enable-attr",
+    "--enable-virtfs",
     "--enable-werror" if commands.system() == commands.HOME_SYSTEM or os.getenv(WERROR) else "--disable-werror",
     "--enable-trace-backends=nop",
     "--disable-download",

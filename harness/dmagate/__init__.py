@@ -49,6 +49,7 @@ from dmagate.traffic.link import Link
 from dmagate.traffic.network import Network
 from dmagate.traffic.readers import BANNED, PERMITTED, Reader
 from dmagate.traffic.skb import Skb
+from dmagate.values.sweep import false_values
 
 PAGE: int  # the size of the guest's pages: a scenario's file is imported anew for the kernel under test
 
@@ -159,6 +160,7 @@ __all__ = [
     "Weakness",
     "at_many_sizes",
     "await_flush",
+    "false_values",
     "flows",
     "inspections",
     "leftovers",

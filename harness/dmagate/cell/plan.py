@@ -92,6 +92,8 @@ def _cannot_exist(need: Need, spec: Spec) -> str:
     if need in DEVICE_LACKS and need not in device.can:
         unknown = device.generic and need not in (Need.NETWORK, Need.DISK)
         return ("dmagate does not know {}'s rings" if unknown else DEVICE_LACKS[need]).format(device.name)
+    if need is Need.FORK and device.standalone:
+        return f"{device.name} is a process of its own, which a fork of QEMU leaves behind"
     if need is Need.OFFSET_POOL and not kernel.older_than(6, 4):
         return "dmapool has not linked its blocks by offset since Linux 6.4"
     return _lacking(kernel, ["IPV6"]) if need is Need.IPV6 else ""

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from dmagate.devices.journal import Journal
 from dmagate.errors import GuestLost, Inconclusive, Mistimed
@@ -21,14 +22,17 @@ class _Overdue(BaseException):
 
 
 @contextmanager
-def _deadline(seconds: float) -> Iterator[None]:
+def _deadline(seconds: float) -> Iterator[Callable[[], object]]:
+    """Yields what starts it anew."""
+
     def expire(*_: object) -> None:
         raise _Overdue
 
     before = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, seconds, 1)
+    start = partial(signal.setitimer, signal.ITIMER_REAL, seconds, 1)
+    start()
     try:
-        yield
+        yield start
     except _Overdue:
         raise GuestLost(f"a trial did not end within {seconds:g} s") from None
     finally:
@@ -49,7 +53,7 @@ def _once(guest: Guest, function: Trial, value: object, destructive: bool, journ
     machine.capture.clear()
     effect, lost, known = Effect(False), None, len(machine.console.reports)
     try:
-        with _deadline(STEPS * machine.spec.limits.step):
+        with _deadline(STEPS * machine.spec.limits.step) as machine.progress:
             effect = function(guest, guest.device, value)
         if not isinstance(effect, Effect):
             raise TypeError(f"a trial must return an Effect, not {effect!r}")

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,6 +21,7 @@ from dmagate.guest.causes import Explainer, explains
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import Weakness
 from dmagate.results.causes import joined
+from dmagate.results.model import RULE_CHECKS, Breach
 from dmagate.scenarios.definition import Scenario, Variant
 from dmagate.scenarios.guest import Guest
 
@@ -87,9 +88,15 @@ class CellRun:
                 self._record.evidence["report"] = report_in(machine.console, number)
                 return
 
+    def _add_causes(self, causes: Iterable[Breach]) -> None:
+        key, known = self._key, self._record.facts
+        where = {"protection": key.protection, "device": key.device, "iommu": key.iommu, "cells": [key.id]}
+        found = [each.model_copy(update=where) for each in causes]
+        self._record.facts = known.model_copy(update={"causes": tuple(joined([*known.causes, *found]))})
+
     def _note_causes(self, *, alive: bool) -> None:
         """A driver that has been misled may do anything, and the cell's own hit tells of that."""
-        guest, key, known = self._guests.current, self._key, self._record.facts
+        guest = self._guests.current
         if not self._visits or not guest or not guest.dma_monitor:
             return
         watched = guest.dma_monitor.take()
@@ -97,9 +104,7 @@ class CellRun:
             return
         symbols = guest.stops.symbols if alive else guest.stops.known
         assert symbols
-        where = {"protection": key.protection, "device": key.device, "iommu": key.iommu, "cells": [key.id]}
-        found = [each.model_copy(update=where) for each in Explainer(self._spec, symbols).causes(watched.breaches)]
-        self._record.facts = known.model_copy(update={"causes": tuple(joined([*known.causes, *found]))})
+        self._add_causes(Explainer(self._spec, symbols).causes(watched.breaches))
         if watched.lost:
             self._note(failure=f"the monitor had no room for {watched.lost} more breaches")
 
@@ -155,6 +160,7 @@ class CellRun:
         )
         hits, journal = self._record.facts.variants[variant.name].hits, guest.device.journal
         self._note_variant(variant.name, trials=number + 1, hits=hits + tried.effect.seen)
+        self._add_causes(journal.causes)
         if journal.lacked:
             self._note_variant(variant.name, obstacle=Obstacle.of(journal.lacked))
         if not number or (tried.effect.seen and not hits):
@@ -190,7 +196,7 @@ class CellRun:
             self._note_variant(variant.name, obstacle=Obstacle.of(error))
         if effects and all(each.control for each in effects):
             self._note_variant(variant.name, aimed=effects[0].control)
-        if self._scenario.rule:
+        if self._scenario.rule or self._scenario.name.startswith(RULE_CHECKS):
             details = (each.detail for each in [each for each in effects if each.seen] or effects)
             self._note_variant(variant.name, detail="; ".join(dict.fromkeys(filter(None, details)))[:MAX_DETAIL])
 

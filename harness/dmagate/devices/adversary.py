@@ -162,8 +162,12 @@ class Adversary:
         """Send `adversary-NAME`, a command that has been added to the device's C code. It counts as an attempt."""
         self._note_fault()
         answer = self._command(name, **arguments)
-        self._note(name, Span(0, 0), "the device's own", True, b"")
+        self.note_own(name)
         return answer
+
+    def note_own(self, action: str) -> None:
+        """Count as an attempt what the device has done by other means than `read` and `write`."""
+        self._note(action, Span(0, 0), "the device's own", True, b"")
 
     @contextmanager
     def racing(self, span: Span, data: bytes, period: float) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dmagate.devices.span import Span
 from dmagate.errors import Missing
-from dmagate.results.model import ELSEWHERE
+from dmagate.results.model import ELSEWHERE, Breach
 
 JOURNAL_LENGTH = 16  # accesses: the first half, the latest, and the one that had the effect
 KEPT_BYTES = 64  # of each access
@@ -81,6 +81,7 @@ class Journal:
     told: set[str] = field(default_factory=set)
     packet: dict[str, object] = field(default_factory=dict)
     proved: str = ""  # an effect that the trial has seen, and that counts even if the trial then fails
+    causes: Sequence[Breach] = ()  # that the trial has found by itself
     # How many bug reports the kernel had made when the fault first changed memory.
     reports_before_fault: int | None = None
     tracing: bool = False  # whether the loans at an access are looked up

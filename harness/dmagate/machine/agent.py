@@ -3,7 +3,7 @@
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dmagate.architectures import X86_64, Architecture
@@ -32,6 +32,10 @@ class Call:
     def __init__(self, number: Sys, *arguments: Argument, may_fail: bool = False) -> None:
         self.number, self.arguments, self.may_fail = number, arguments, may_fail
 
+    def require(self, reply: "Reply") -> None:
+        if reply.value < 0 and not self.may_fail:
+            raise Inconclusive(f"{self.number.name.lower()} failed in the guest: {os.strerror(-reply.value)}")
+
     def encode(self, architecture: Architecture = X86_64) -> bytes:
         number, arguments = architecture.system_call(self.number, self.arguments)
         return struct.pack("<HB", number, len(arguments)) + b"".join(map(_encode, arguments))
@@ -57,6 +61,16 @@ class Reply:
     buffers: tuple[bytes, ...]
 
 
+def replies_to(calls: Sequence[Call], read: Callable[[int], bytes]) -> list[Reply]:
+    replies = []
+    for call in calls:
+        (value,) = struct.unpack("<q", read(8))
+        outs = [argument for argument in call.arguments if isinstance(argument, Out)]
+        sizes = [max(0, min(out.size, value)) if out.trimmed else out.size for out in outs]
+        replies.append(Reply(value, tuple(map(read, sizes))))
+    return replies
+
+
 class Agent(Channel):
     def __init__(self, board: Switchboard, sock: socket.socket, architecture: Architecture) -> None:
         super().__init__(board, sock)
@@ -75,16 +89,10 @@ class Agent(Channel):
         def read(count: int) -> bytes:
             return self.expect(lambda: self.take(count), "the guest did not answer", limit)
 
-        replies = []
-        for call in calls:
-            (value,) = struct.unpack("<q", read(8))
-            outs = [argument for argument in call.arguments if isinstance(argument, Out)]
-            sizes = [max(0, min(out.size, value)) if out.trimmed else out.size for out in outs]
-            replies.append(Reply(value, tuple(map(read, sizes))))
+        replies = replies_to(calls, read)
         self._unanswered -= 1
         for call, reply in zip(calls, replies, strict=True):
-            if reply.value < 0 and not call.may_fail:
-                raise Inconclusive(f"{call.number.name.lower()} failed in the guest: {os.strerror(-reply.value)}")
+            call.require(reply)
         return replies
 
     def run(self, *calls: Call, limit: float | None = None) -> list[Reply]:

@@ -3,6 +3,8 @@
 import re
 import socket
 from contextlib import suppress
+from functools import cache
+from itertools import takewhile
 
 from dmagate.architectures import X86_64, Architecture
 from dmagate.errors import GuestLost
@@ -54,21 +56,37 @@ def _edges(line: bytes) -> bytes:
     return line if len(line) <= 2 * EDGE else line[:EDGE] + line[-EDGE:]
 
 
+@cache
+def _report_start(oops: bytes) -> re.Pattern[bytes]:
+    return re.compile(b"|".join((*REPORT_STARTS, oops)))
+
+
+def _report(line: bytes, architecture: Architecture) -> str | None:
+    for message in PREFIX.split(line):
+        if found := _report_start(architecture.oops).search(message):
+            return message[found.start() :].lstrip()[:WIDTH].decode(errors="replace")
+    return None
+
+
+def first_report(text: bytes, architecture: Architecture) -> list[str]:
+    """The lines of the first bug report in a short text, if it has one."""
+    lines = text.splitlines()
+    for number, line in enumerate(lines):
+        if report := _report(_edges(line), architecture):
+            rest = (each.decode(errors="replace")[:WIDTH] for each in lines[number + 1 :][:REPORT_LINES])
+            return [report, *takewhile(lambda each: not REPORT_END.search(each), rest)]
+    return []
+
+
 class Console(Channel):
     def __init__(self, board: Switchboard, sock: socket.socket, architecture: Architecture = X86_64) -> None:
         super().__init__(board, sock)
         self.reports: list[str] = []  # the line that starts each, without its prefix
         self.traces: dict[int, list[str]] = {}  # the lines of each so far, by its place in `reports`
-        self._report_start = re.compile(b"|".join((*REPORT_STARTS, architecture.oops)))
+        self._architecture = architecture
         self._unfinished: list[list[str]] = []  # of the traces
         self._line = b""
         self._dropped = 0
-
-    def _report(self, line: bytes) -> str | None:
-        for message in PREFIX.split(line):
-            if found := self._report_start.search(message):
-                return message[found.start() :].lstrip()[:WIDTH].decode(errors="replace")
-        return None
 
     def _read(self, line: bytes) -> None:
         shown = line.decode(errors="replace")[:WIDTH]
@@ -76,7 +94,7 @@ class Console(Channel):
             trace.append(shown)
         ended = self._unfinished and REPORT_END.search(shown)
         self._unfinished = [] if ended else [trace for trace in self._unfinished if len(trace) < REPORT_LINES]
-        if len(self.reports) < MAX_REPORTS and (report := self._report(line)):
+        if len(self.reports) < MAX_REPORTS and (report := _report(line, self._architecture)):
             self.traces[len(self.reports)] = trace = [shown if report in shown else report]
             self._unfinished.append(trace)
             self.reports.append(report)

@@ -58,6 +58,7 @@ class Device(Part):
     standalone: bool = False
     sources: tuple[str, ...] = ()  # the kernel files and folders of its driver, and of what that calls
     steps: tuple[str, ...] = ()  # shell commands that add to its life cycle, with $DEVICE and $PCI
+    workload: str = ""  # the shell command that makes a device of the kind `other` work
     staged: bool = False  # the model reads its medium into a buffer of its own, and then copies that whole
 
     @property

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
 from dmagate.builds import nic
@@ -16,6 +16,7 @@ from dmagate.machine.channels import Switchboard
 from dmagate.machine.console import PANIC, Console
 from dmagate.machine.debugger import Debugger
 from dmagate.machine.generic import DISK_SIZE
+from dmagate.machine.lines import Lines
 from dmagate.machine.monitor import Monitor
 from dmagate.machine.process import Process
 from dmagate.machine.spec import DUT, PEER, SPARE, Spec
@@ -33,6 +34,7 @@ class Machine:
         self.spec = spec
         self.capture: deque[bytes] = deque(maxlen=64)  # the latest frames on all wires
         self.board = Switchboard(spec.limits.step)
+        self.progress: Callable[[], object] = lambda: None  # a long trial calls this to show that it is not hung
         self.nic: Process | None = None
         self.nic_monitor: Monitor | None = None
         wired = [slot.id for slot, device in spec.devices if "network" in device.can]
@@ -45,7 +47,7 @@ class Machine:
                     for name, end in zip(wired, socket.socketpair(), strict=True)
                 }
                 wired = []
-            for name in ("console", "agent", "monitor", "debugger", *wired):
+            for name in ("console", "agent", "monitor", "debugger", "branch", *wired):
                 near, far = socket.socketpair(
                     type=socket.SOCK_SEQPACKET if spec.bursts and name in wired else socket.SOCK_STREAM
                 )
@@ -69,6 +71,7 @@ class Machine:
         for port in (self.console, self.agent):  # when an arm64 serial port's socket is full, all of QEMU waits
             self.monitor.drain_meanwhile(port)
         self.debugger = Debugger(self.board, ends["debugger"])
+        self.branch, self.branch_fd = Lines(self.board, ends["branch"]), fds["branch"]  # and its end in QEMU
         self.wires = {name: Wire(self.board, ends[name], self.capture) for name in wired}
 
     def _start_nic(self, wire: int, resources: ExitStack) -> int:

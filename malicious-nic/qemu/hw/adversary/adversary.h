@@ -36,6 +36,11 @@ static inline uint64_t observer_physical(const IOMMUTLBEntry *entry,
 
 /* Each file calls only those before it.  ledger.c comes last. */
 
+/* clock.c: the guest's clock */
+
+/* Move it on while it is held.  No timer runs. */
+void clock_advance(int64_t nanoseconds);
+
 /* backlog.c: the IOMMU's commands that nobody has waited for */
 
 extern bool backlog_held; /* while the adversary makes an access */

@@ -18,16 +18,11 @@
 #include "qapi/qapi-visit-adversary.h"
 #include "accel/tcg/code-hook.h"
 #include "accel/tcg/cpu-loop.h"
-#include "exec/translation-block.h"
 #include "hw/core/cpu.h"
-#include "system/address-spaces.h"
-#include "system/memory.h"
 #include "system/runstate.h"
 #include "system/tcg.h"
 #include "loans.h"
 
-/* How far below a call its callees' frames may lie.  Stacks are further apart. */
-#define CALL_DEPTH (6 * KiB)
 #define MAX_OPEN 32
 #define MAX_ORDER 10
 #define LATEST_BITS 10
@@ -48,25 +43,6 @@ static GHashTable *functions; /* by address */
 static GHashTable *inner, *returns;
 static Open open_calls[MAX_OPEN];
 static unsigned int open_len;
-
-/* What was translated before it was hooked has to be translated again. */
-static void retranslate(CPUState *cpu, uint64_t pc)
-{
-    TranslateForDebugResult found = {};
-    hwaddr offset, len = 1;
-    MemoryRegion *mr;
-
-    RCU_READ_LOCK_GUARD();
-    if (!cpu_translate_for_debug(cpu, pc, &found)) {
-        return;
-    }
-    mr = address_space_translate(&address_space_memory, found.physaddr,
-                                 &offset, &len, false, MEMTXATTRS_UNSPECIFIED);
-    if (memory_region_is_ram(mr)) {
-        offset += memory_region_get_ram_addr(mr);
-        tb_invalidate_phys_range(NULL, offset, offset);
-    }
-}
 
 static uint64_t argument(CPUState *cpu, int number)
 {

@@ -21,6 +21,7 @@
 #include "system/cpu-timers-internal.h"
 #include "system/runstate.h"
 #include "system/tcg.h"
+#include "adversary.h"
 
 #define PACE_PERIOD (250 * SCALE_US)
 /* About how much slower TCG runs a kernel than the host's CPU would. */
@@ -40,18 +41,22 @@ static bool clock_can_be_held(void)
     return tcg_enabled() && !icount_enabled();
 }
 
-static void clock_step(uint32_t nanoseconds)
+void clock_advance(int64_t nanoseconds)
 {
-    double ticks_per_ns;
+    double ticks_per_ns = (double)cpu_get_ticks() / cpu_get_clock();
 
-    cpu_disable_ticks();
-    ticks_per_ns = (double)cpu_get_ticks() / cpu_get_clock();
     seqlock_write_lock(&timers_state.vm_clock_seqlock,
                        &timers_state.vm_clock_lock);
     timers_state.cpu_clock_offset += nanoseconds;
     timers_state.cpu_ticks_offset += (int64_t)(nanoseconds * ticks_per_ns);
     seqlock_write_unlock(&timers_state.vm_clock_seqlock,
                          &timers_state.vm_clock_lock);
+}
+
+static void clock_step(uint32_t nanoseconds)
+{
+    cpu_disable_ticks();
+    clock_advance(nanoseconds);
 
     /* Left enabled, the main loop would keep waking for the next timer. */
     qemu_clock_enable(QEMU_CLOCK_VIRTUAL, true);

@@ -8,11 +8,15 @@
 #include "qemu/target-info.h"
 #include "qemu/units.h"
 #include "exec/gdbstub.h"
+#include "exec/translation-block.h"
 #include "hw/core/cpu.h"
+#include "system/address-spaces.h"
+#include "system/memory.h"
 #include "loans.h"
 
 #define X86_KERNEL_TEXT 0xffffffff80000000ULL
 #define X86_STACK_SEARCHED (3 * KiB)
+enum { X86_RCX = 2, X86_RSI = 4, X86_RDI };
 enum { X86_CALL = 0xe8, X86_JUMP, X86_GROUP5 = 0xff, X86_GROUP5_CALL = 2 };
 
 enum { ARM64_FP = 29, ARM64_LR = 30 };
@@ -37,6 +41,30 @@ uint64_t guest_register(CPUState *cpu, int number)
     value = g_byte_array_set_size(value ?: g_byte_array_new(), 0);
     return gdb_read_register(cpu, value, number) == 8 ?
            ldq_le_p(value->data) : 0;
+}
+
+void guest_set_register(CPUState *cpu, int number, uint64_t value)
+{
+    value = cpu_to_le64(value);
+    gdb_write_register(cpu, (uint8_t *)&value, number);
+}
+
+void retranslate(CPUState *cpu, uint64_t pc)
+{
+    TranslateForDebugResult found = {};
+    hwaddr offset, len = 1;
+    MemoryRegion *mr;
+
+    RCU_READ_LOCK_GUARD();
+    if (!cpu_translate_for_debug(cpu, pc, &found)) {
+        return;
+    }
+    mr = address_space_translate(&address_space_memory, found.physaddr,
+                                 &offset, &len, false, MEMTXATTRS_UNSPECIFIED);
+    if (memory_region_is_ram(mr)) {
+        offset += memory_region_get_ram_addr(mr);
+        tb_invalidate_phys_range(NULL, offset, offset);
+    }
 }
 
 bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical)
@@ -97,6 +125,22 @@ static uint64_t x86_jump_target(const uint8_t *code, uint64_t address)
            address + 5 + (int32_t)ldl_le_p(code + 1) : 0;
 }
 
+/* rep movs, which a compiler may put in place of memcpy() */
+static bool x86_is_copy(CPUState *cpu, uint64_t pc, Copy *left)
+{
+    uint64_t code = guest_word(cpu, pc);
+    int unit = (uint16_t)code == 0xa4f3 ? 1 : (uint16_t)code == 0xa5f3 ? 4 :
+               extract64(code, 0, 24) == 0xa548f3 ? 8 : 0;
+
+    if (unit) {
+        *left = (Copy) {
+            guest_register(cpu, X86_RDI), guest_register(cpu, X86_RSI),
+            guest_register(cpu, X86_RCX) * unit,
+        };
+    }
+    return unit;
+}
+
 /* Linux always keeps a chain of records: the next one, and a return address. */
 static void arm64_save_stack(CPUState *cpu, Call *call)
 {
@@ -131,10 +175,12 @@ const Convention *guest_convention(void)
         .arguments = { 5, 4, 3, 2, 8, 9 },
         .result = 0,
         .stack_pointer = 7,
+        .registers = 16,
         .pushed = 8,
         .step = 1,
         .kernel_bits = MAKE_64BIT_MASK(47, 17),
         .jump_target = x86_jump_target,
+        .is_copy = x86_is_copy,
         .save_stack = x86_save_stack,
         .follows_call = x86_follows_call,
     };
@@ -142,7 +188,9 @@ const Convention *guest_convention(void)
         .arguments = { 0, 1, 2, 3, 4, 5 },
         .result = 0,
         .stack_pointer = 31,
+        .registers = 32,
         .pushed = 0,
+        .link = ARM64_LR,
         .step = 4,
         .kernel_bits = MAKE_64BIT_MASK(48, 8), /* below KASAN's tag */
         .jump_target = arm64_jump_target,

@@ -12,7 +12,6 @@
 #include "qapi/error.h"
 #include "qapi/qapi-commands-adversary.h"
 #include "qapi/qapi-visit-adversary.h"
-#include "exec/gdbstub.h"
 #include "hw/core/cpu.h"
 #include "loans.h"
 
@@ -60,12 +59,6 @@ static bool is_due(ObserverFailure *failure)
     return count <= plan.depth;
 }
 
-static void set_register(CPUState *cpu, int number, uint64_t value)
-{
-    value = cpu_to_le64(value);
-    gdb_write_register(cpu, (uint8_t *)&value, number);
-}
-
 bool failure_made(CPUState *cpu, const Call *call)
 {
     static const int64_t results[OBSERVER_RESULT__MAX] = {
@@ -81,8 +74,10 @@ bool failure_made(CPUState *cpu, const Call *call)
     }
     plan.borrower = NULL;
     QAPI_LIST_PREPEND(plan.made, g_memdup2(&failure, sizeof(failure)));
-    set_register(cpu, convention->result, results[call->function->result]);
-    set_register(cpu, convention->stack_pointer, call->sp + convention->pushed);
+    guest_set_register(cpu, convention->result,
+                       results[call->function->result]);
+    guest_set_register(cpu, convention->stack_pointer,
+                       call->sp + convention->pushed);
     cpu_set_pc(cpu, failure.site);
     return true;
 }

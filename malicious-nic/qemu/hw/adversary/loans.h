@@ -13,6 +13,8 @@
 #define CALL_RESULT 6 /* the operand after the arguments */
 #define CALL_MAX_STACK 64
 #define CALL_MAX_INSIDE 48
+/* How far below a call its callees' frames may lie.  Stacks are further apart. */
+#define CALL_DEPTH (6 * KiB)
 #define STRUCT_PAGE_SIZE 64
 
 /* Linux's enum dma_data_direction */
@@ -59,10 +61,16 @@ typedef struct Loan {
     bool told;         /* a breach that explains why has been reported */
 } Loan;
 
+typedef struct Copy {
+    uint64_t target, source, length; /* an address is 0 if there is none */
+} Copy;
+
 /* Registers are numbered as gdb numbers them. */
 typedef struct Convention {
     int arguments[CALL_RESULT], result, stack_pointer;
+    int registers; /* how many general ones there are */
     int pushed; /* the bytes that a call puts on the stack */
+    int link;   /* if it puts none, the register with its return address */
     int step;   /* the least bytes from one instruction to the next */
     uint64_t kernel_bits; /* are set in every address of the kernel's */
     /* Fill in @call's stack, at its function's entry. */
@@ -71,6 +79,8 @@ typedef struct Convention {
     bool (*follows_call)(CPUState *cpu, ObserverFrame *frame);
     /* Where the @code at @address leads if it is a direct call or jump, or 0 */
     uint64_t (*jump_target)(const uint8_t *code, uint64_t address);
+    /* Whether the instruction at @pc is a whole copy, and what is left of it */
+    bool (*is_copy)(CPUState *cpu, uint64_t pc, Copy *left);
 } Convention;
 
 /* Each file calls only those before it.  calls.c and coverage.c come last. */
@@ -79,6 +89,10 @@ typedef struct Convention {
 
 const Convention *guest_convention(void);
 uint64_t guest_register(CPUState *cpu, int number);
+void guest_set_register(CPUState *cpu, int number, uint64_t value);
+
+/* What was translated before it was hooked has to be translated again. */
+void retranslate(CPUState *cpu, uint64_t pc);
 
 /* 0 if there is nothing at the address */
 uint64_t guest_word(CPUState *cpu, uint64_t address);

@@ -2,9 +2,13 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'adversary.c',
   'ats.c',
   'backlog.c',
+  'bounds.c',
+  'branch.c',
   'breaches.c',
+  'buffers.c',
   'calls.c',
   'clock.c',
+  'compare.c',
   'conventions.c',
   'coverage.c',
   'failures.c',
@@ -14,6 +18,12 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'race.c',
   'reach.c',
   'rules.c',
+  'solo.c',
   'tables.c',
+  'values.c',
   'walks.c',
+))
+system_ss.add(when: 'CONFIG_VIRTIO_PCI', if_true: files(
+  'echo-chardev.c',
+  'echo-vsock.c',
 ))

@@ -1,0 +1,215 @@
+"""Tries false values for all that a driver reads from its device, each in a fork of the guest."""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+
+from dmagate.errors import Inconclusive
+from dmagate.guest.driver import Driver
+from dmagate.guest.effect import Effect
+from dmagate.guest.extents import functions_of
+from dmagate.machine import code
+from dmagate.machine.console import first_report
+from dmagate.results.causes import joined
+from dmagate.results.coverage import Role
+from dmagate.results.model import Breach
+from dmagate.values import lies, workloads
+from dmagate.values.branch import SECOND, Branch, Horizon, Value
+from dmagate.values.effects import Effects, Trial
+from dmagate.values.workloads import CUT, Phase
+
+# dmapool's own words have their scenarios, and what a disk holds is no value of its controller's.
+NOT_THE_DRIVER = re.compile(r"_*(dma_pool_|pool_block_|\w+_partition$|read_part_|efi_|is_gpt|is_pmbr)")
+EARLIER = 3  # of the values that were true before
+HEADERS = 64  # bytes that a device may count beside a frame's
+DRAWS, MORE_DRAWS = 4, 16  # for a value in a further round, and when one of them has led to something new
+PATIENCE, WORK = SECOND // 2, SECOND // 4  # beyond what the honest device needs
+
+
+@dataclass
+class Subject:
+    """One value, and its trials so far."""
+
+    value: Value
+    run: Callable[[int], Trial]
+    trials: dict[int, Trial] = field(default_factory=dict)
+
+    def tried(self, lie: int) -> Trial:
+        if lie not in self.trials:
+            self.trials[lie] = self.run(lie)
+        return self.trials[lie]
+
+
+Strategy = Callable[[Subject], object]
+
+
+def _each_of(choose: Callable[[int, int], Sequence[int]], subject: Subject) -> None:
+    for lie in choose(subject.value.truth, subject.value.size):
+        if not subject.tried(lie).outcome.heard:  # the bytes were no longer the device's
+            return
+
+
+def _bounds(subject: Subject) -> None:
+    """Where the driver takes another path for an edge than for the truth's neighbour, find the value between."""
+    value = subject.value
+    for edge, beside in zip(lies.few(value.truth, value.size), lies.near(value.truth, value.size), strict=False):
+        parting = subject.tried(edge).outcome.parting
+
+        def is_refused(lie: int, parting: int | None = parting) -> bool:
+            return subject.tried(lie).outcome.parting == parting
+
+        if parting is not None and not is_refused(beside):
+            lies.bisect(beside, edge, is_refused)
+
+
+def _thoroughly(subject: Subject) -> None:
+    _each_of(lies.few, subject)
+    outcomes = [each.outcome for each in subject.trials.values()]
+    if all(each.heard for each in outcomes) and any(each.ending != "alike" for each in outcomes):
+        _each_of(lies.edges, subject)
+        _bounds(subject)
+
+
+class Sweep:
+    def __init__(self, driver: Driver, branch: Branch) -> None:
+        self._session, self._branch = driver.session, branch
+        self._parts = workloads.prepare(driver, branch)
+        self._honest, _ = branch.play(self._parts, keep=False)
+        spec, symbols = self._session.machine.spec, self._session.stops.symbols
+        if report := first_report(self._honest.console, spec.architecture):
+            raise Inconclusive(f"with an honest device, the kernel reported: {report[0]}")
+        self._effects = Effects(spec, symbols, self._honest)
+        self.causes: list[Breach] = []
+        self.counts = Counter[str]()
+        self._seen: set[tuple[object, ...]] = set()  # what trials have led to
+
+    def _sites(self) -> list[list[Value]]:
+        """The values, by the place in the code that reads them. A frame's own bytes are the network's."""
+        spec, symbols = self._session.machine.spec, self._session.stops.symbols
+        units = [unit for unit in code.tested_by(spec) if unit.role is Role.DRIVER]
+        of_driver = {each.name for each in functions_of(units, symbols, spec.kernel)}
+        sites: dict[tuple[object, ...], list[Value]] = {}
+        for value in sorted(self._honest.values, key=lambda each: each.read):
+            name, setting_up = symbols.name(value.pc), self._parts[value.step - 1].phase is Phase.SET_UP
+            in_frame = value.source == "buffer" and spec.device.kind == "network" and name not in of_driver
+            if value.step and not in_frame and not NOT_THE_DRIVER.match(name):
+                sites.setdefault((self._effects.read_at(value), setting_up, value.place), []).append(value)
+        return list(sites.values())
+
+    def _horizon(self, value: Value) -> Horizon:
+        """A trial of I/O lasts one step more, and one of the set-up until the I/O after it is done."""
+        parts, last = self._parts, value.step
+        while last < len(parts) and parts[last].phase is Phase.IO:
+            last += 1
+            if parts[value.step - 1].phase is not Phase.SET_UP:
+                break
+        begin, end = self._honest.steps[value.step - 1], self._honest.steps[last]
+        return Horizon(last + 1, end.clock - begin.clock + PATIENCE, 3 * (end.work - begin.work) + WORK)
+
+    def _plain(self, site: list[Value]) -> Iterator[tuple[Value, Strategy]]:
+        """This depends on no seed, so that two runs can be compared."""
+        phases = {value.read: self._parts[value.step - 1].phase for value in site}
+        usual = [value for value in site if phases[value.read] is not Phase.CLAIM]
+        for value in site:
+            if phases[value.read] is Phase.CLAIM and value.size > 1 and 0 <= value.truth % 4096 - CUT < HEADERS:
+                lie = value.truth + self._parts[value.step - 1].surplus
+                yield value, partial(Subject.tried, lie=lie % (1 << 8 * value.size))
+        if usual and phases[usual[0].read] is Phase.SET_UP:
+            yield usual[0], partial(_each_of, lies.few)
+        elif usual:
+            yield usual[0], _thoroughly
+            *before, last = usual
+            if earlier := [each.truth for each in before if each.truth != last.truth]:
+                yield last, partial(_each_of, lies.near)
+                yield last, partial(self._earlier, list(dict.fromkeys(earlier))[-EARLIER:])
+
+    def _earlier(self, truths: Sequence[int], subject: Subject) -> None:
+        for lie in truths:
+            subject.trials[lie] = Trial(subject.value, lie, subject.tried(lie).outcome, earlier=True)
+
+    def _guided(self, subject: Subject) -> None:
+        """A lie that leads to another path or to new code is changed further."""
+        value, random = subject.value, self._session.random
+        stock, left = [value.truth], DRAWS
+        for drawn in range(DRAWS + 4 * MORE_DRAWS):
+            if drawn == left:
+                return
+            if (lie := lies.at_random(random.choice(stock), value.size, random)) != value.truth:
+                outcome = subject.tried(lie).outcome
+                if (led_to := (value.pc, outcome.parting, outcome.fresh)) not in self._seen and drawn:
+                    stock.append(lie)
+                    left = drawn + MORE_DRAWS
+                self._seen.add(led_to)
+
+    def _further(self, number: int, site: list[Value]) -> Iterator[tuple[Value, Strategy]]:
+        value = site[(number - 1) % len(site)]
+        if number <= len(site):
+            yield value, _thoroughly
+        if number > 1:
+            yield value, self._guided
+
+    def _judge(self, subject: Subject) -> None:
+        trials = [each for each in subject.trials.values() if each.outcome.heard or each.outcome.ending == "lost"]
+        self.counts.update(values=bool(trials), trials=len(trials))
+        harmless = []
+        for trial in trials:
+            if harm := self._effects.harm(trial, trials):
+                self.causes.append(self._effects.cause(trial, harm))
+            else:
+                harmless.append(trial.outcome)
+        self.counts.update(each.ending for each in harmless)
+        self.counts.update(obeyed=any(each.parting is not None or each.moved for each in harmless))
+        if os.environ.get("SWEEP_DEBUG"):
+            v = subject.value
+            import time
+            print(f"{time.monotonic() - self._t:.2f}", v.step, self._effects.reader(v), v.place, v.size, hex(v.truth), " ".join(f"{t.lie:x}:{t.outcome.ending[0]}{t.outcome.parting or ''}{'!' * bool(self._effects.harm(t, trials))}{'?' * (not t.outcome.heard)}" for t in subject.trials.values()), file=sys.stderr)
+
+    def run(self, number: int) -> None:
+        """Round 0 is that of a plain run."""
+        plans: dict[int, dict[int, tuple[Value, list[Strategy]]]] = {}  # by pause and read
+        for site in self._sites():
+            for value, strategy in self._further(number, site) if number else self._plain(site):
+                # Bytes in a buffer are false from its first read on.
+                key = value.address << 4 | value.size
+                plans.setdefault(value.pause, {}).setdefault(key, (value, []))[1].append(strategy)
+        if not plans:
+            raise Inconclusive("the driver read no value from its device")
+        for pause in self._branch.pausing(self._parts, sorted(plans)):
+            for value, strategies in plans[pause].values():
+                import time; self._t = time.monotonic()
+                horizon = self._horizon(value)
+                if not self._branch.trial(value, None, horizon).heard:
+                    raise Inconclusive(f"{self._effects.reader(value)} did not read its value again")
+                subject = Subject(value, partial(self._trial, value, horizon))
+                for strategy in strategies:
+                    strategy(subject)
+                self._judge(subject)
+
+    def _trial(self, value: Value, horizon: Horizon, lie: int) -> Trial:
+        self._session.machine.progress()
+        return Trial(value, lie, self._branch.trial(value, lie, horizon))
+
+
+def false_values(driver: Driver, number: int) -> Effect:
+    """One round of the sweep. Round 0 tries the edges of each value, and later ones more and more."""
+    with closing(Branch(driver.session)) as branch:
+        sweep = Sweep(driver, branch)
+        try:
+            sweep.run(number)
+        finally:
+            driver.device.journal.causes = causes = joined(sweep.causes)
+    counts = sweep.counts
+    driver.device.note_own(f"reports {counts['trials']} false values")
+    done = f"{counts['trials']} trials of {counts['values']} values"
+    done += f", of which {hangs} hung" if (hangs := counts["idle"] + counts["busy"] + counts["stopped"]) else ""
+    done += f", and QEMU's model failed in {counts['lost']}" if counts["lost"] else ""
+    if causes:
+        return Effect(True, f"{', '.join(dict.fromkeys(each.function for each in causes))} believed one in {done}")
+    if not counts["obeyed"]:
+        raise Inconclusive(f"the driver obeyed no value in {done}")
+    return Effect(False, f"no harm in {done}", f"the driver obeyed {counts['obeyed']} values that did no harm")

@@ -1,0 +1,156 @@
+/*
+ * Compares what follows a false value with what follows the true one
+ *
+ * Most values are thrown away, or stored and never used.  If the guest does the
+ * same for a while, and then differs only in memory that it will not read
+ * again, the rest of the trial would be the honest run, and is left out.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#include "qemu/osdep.h"
+#include "qemu/units.h"
+#include "branch.h"
+
+#define TRACE_LEN 1024
+#define WORD 8
+#define MAX_RAM (8 * GiB)
+#define MAX_REGISTERS 32
+#define DEAD_STACK (4 * KiB) /* how far below its pointer it may have been used */
+#define ACCESS_BITS 14
+
+/* Of the latest honest trial */
+typedef struct Trace {
+    unsigned int len;
+    struct {
+        uint64_t pc;
+        vaddr address;
+        int size;
+        hwaddr stored_at; /* or 0 for a load */
+        uint64_t stored;  /* what is there at the end */
+    } accesses[TRACE_LEN];
+    uint64_t registers[MAX_REGISTERS];
+} Trace;
+
+/* These two lie in memory that all plays and trials share. */
+static Trace *trace;
+static uint32_t *last_loads; /* by word of RAM, a `moment` */
+
+static uint32_t moment; /* the latest event, and the accesses since */
+static unsigned int traced;
+static bool recording;
+static hwaddr false_word;
+
+static void *shared(size_t size)
+{
+    return mmap(NULL, size, PROT_READ | PROT_WRITE,
+                MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+void compare_begin(void)
+{
+    trace = shared(sizeof(*trace));
+    last_loads = shared(MAX_RAM / WORD * sizeof(*last_loads));
+}
+
+void compare_event(uint32_t number)
+{
+    moment = MIN((uint64_t)number << ACCESS_BITS, UINT32_MAX);
+}
+
+static void count_access(void)
+{
+    moment += !!(~moment & MAKE_64BIT_MASK(0, ACCESS_BITS));
+}
+
+void compare_note(const WatchedAccess *access)
+{
+    count_access();
+    for (hwaddr word = access->physical / WORD;
+         !access->is_store && word * WORD < access->physical + access->size;
+         word++) {
+        last_loads[word % (MAX_RAM / WORD)] = moment;
+    }
+}
+
+void compare_start(bool honest, hwaddr physical)
+{
+    recording = honest;
+    false_word = physical;
+    if (recording) {
+        trace->len = 0;
+    }
+}
+
+static bool is_read_again(hwaddr physical, int size)
+{
+    return last_loads[physical / WORD % (MAX_RAM / WORD)] >= moment ||
+           last_loads[(physical + size - 1) / WORD % (MAX_RAM / WORD)] >= moment;
+}
+
+/* A store has at most 16 bytes, and lies within its page. */
+static uint64_t digest_at(hwaddr physical, int size)
+{
+    const uint8_t *bytes = observer_ram(physical, size);
+    uint64_t words[2] = {};
+
+    memcpy(words, bytes, MIN(size, sizeof(words)));
+    return words[0] + words[1] * 0x9e3779b97f4a7c15ULL;
+}
+
+static bool end_is_alike(CPUState *cpu)
+{
+    const Convention *convention = guest_convention();
+    uint64_t sp = guest_register(cpu, convention->stack_pointer);
+    bool alike = !false_word || !is_read_again(false_word, 1);
+
+    for (int i = 0; i < convention->registers; i++) {
+        uint64_t value = guest_register(cpu, i);
+
+        alike &= trace->registers[i] == value;
+        trace->registers[i] = recording ? value : trace->registers[i];
+    }
+    for (int i = 0; i < TRACE_LEN && (alike || recording); i++) {
+        typeof(trace->accesses[0]) *each = &trace->accesses[i];
+
+        if (!each->stored_at || sp - each->address - 1 < DEAD_STACK) {
+            continue;
+        } else if (recording) {
+            each->stored = digest_at(each->stored_at, each->size);
+        } else if (is_read_again(each->stored_at, each->size)) {
+            alike = each->stored == digest_at(each->stored_at, each->size);
+        }
+    }
+    return alike;
+}
+
+Comparison compare_access(CPUState *cpu, uint64_t pc,
+                          const WatchedAccess *access)
+{
+    typeof(trace->accesses[0]) *known = &trace->accesses[traced];
+
+    count_access();
+    if (traced == TRACE_LEN) {
+        return (end_is_alike(cpu) && !outcome.moved) || recording ?
+               COMPARISON_ALIKE : COMPARISON_DIFFERS;
+    }
+    if (recording) {
+        known->pc = pc;
+        known->address = access->address;
+        known->size = access->size;
+        known->stored_at = access->is_store ? access->physical : 0;
+        trace->len++;
+    } else if (traced == trace->len) {
+        return COMPARISON_DIFFERS;
+    } else if (known->pc != pc) {
+        outcome.has_parting = true;
+        outcome.parting = traced;
+        return COMPARISON_DIFFERS;
+    } else if (known->address != access->address && !outcome.moved) {
+        /* Later addresses may follow from what this one held. */
+        outcome.moved = true;
+        bounds_moved(cpu, pc, access->address, known->address);
+    }
+    traced++;
+    return COMPARISON_OPEN;
+}

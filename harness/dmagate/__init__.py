@@ -21,6 +21,7 @@ from dmagate.guest.effect import Effect
 from dmagate.guest.memory import KernelMemory, Memory, PageCache, Reusable, UserMemory
 from dmagate.guest.module import Answer, CanaryModule, Command, Object
 from dmagate.guest.nvme import NvmeDisk
+from dmagate.guest.other import Other
 from dmagate.guest.pools import Pool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop, Stops
@@ -124,6 +125,7 @@ __all__ = [
     "Object",
     "Observer",
     "Option",
+    "Other",
     "Out",
     "Owner",
     "Packet",

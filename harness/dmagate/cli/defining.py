@@ -67,11 +67,12 @@ class Table(BaseModel):
 
 
 class DeviceTable(Table):
-    kind: Annotated[Literal["network", "disk"], BeforeValidator(_word)]
+    kind: Annotated[Literal["network", "disk", "other"], BeforeValidator(_word)]
     qemu: Annotated[str, AfterValidator(_model)]
     driver: Module
     sources: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     steps: tuple[Annotated[str, Field(min_length=1, max_length=MAX_STEP)], ...] = ()
+    workload: Annotated[str, Field(max_length=MAX_STEP)] = ""
 
 
 class ProtectionTable(Table):
@@ -136,6 +137,8 @@ def _tables(file: Path) -> Iterator[tuple[str, DeviceTable | ProtectionTable, st
             )
             table.modules = tuple(_located(each, file, f"{where}.modules") for each in table.modules)
             if isinstance(table, DeviceTable):
+                if bool(table.workload) != (table.kind == "other"):
+                    raise UsageError(f'{where}.workload: a device has one if its kind is "other", and only then')
                 table.driver = _located(table.driver, file, f"{where}.driver")
             yield name, table, where
 

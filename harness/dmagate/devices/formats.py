@@ -28,4 +28,4 @@ def serves(kind: str, model: str) -> Callable[[A], A]:
 def adversary_on(table: Device, machine: Machine, device_id: str) -> Adversary:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
         importlib.import_module(module.name)
-    return _KNOWN[table.kind, table.model](machine, device_id)
+    return (Adversary if table.kind == "other" else _KNOWN[table.kind, table.model])(machine, device_id)

@@ -1,6 +1,5 @@
 """A device that is neither a NIC nor a disk. A command of its table's makes it work."""
 
-import shlex
 import socket
 import struct
 from collections.abc import Sequence
@@ -22,7 +21,7 @@ class Other(Driver):
     def working(self, free_fd: int) -> list[Call]:
         """Calls that make it do DMA. No program of the guest's speaks vsock, so there the agent does."""
         if self.table.workload:
-            script = f"exec 2>&1\nPCI={self.slot.pci_address} exec sh -c {shlex.quote(self.table.workload)} </dev/null"
+            script = f"exec 2>&1 </dev/null\nexport PCI={self.slot.pci_address}\n{self.table.workload}"
             return [Call(Sys.SHELL, script, Out(MAX_OUTPUT, trimmed=True), MAX_OUTPUT, Out(4))]
         inbox, calls = self.session.inbox, list[Call]()
         for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):

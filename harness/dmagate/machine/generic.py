@@ -13,6 +13,7 @@ _UNMAPS = ("dma_unmap_page_attrs", "dma_unmap_sg_attrs", "dma_unmap_phys", "dma_
 STOP_POINTS = {
     "network": ("net_rx_action", "__napi_poll", "handle_fasteoi_irq", *_UNMAPS),
     "disk": ("blk_mq_complete_request", "blk_mq_complete_request_remote", "blk_update_request", *_UNMAPS),
+    "other": _UNMAPS,
 }
 
 
@@ -38,7 +39,12 @@ MEDIA = (
 # A user's own come later on the command line, and so count. Without checksum offload, Linux copies all that it sends.
 PROPERTIES = {r"virtio-net-pci.*": ",x-soft-csum=on", r"nvme": ",serial=dmagate"}
 FAILURES = "inject-error.0.event=none,inject-error.0.iotype=read,inject-error.1.event=none,inject-error.1.iotype=write"
-RESERVED = ("id", "bus", "addr", "netdev", "mac", "drive", "driver")
+# What a model needs behind it. None of these leads out of QEMU, and a user cannot name another.
+BACKENDS = {
+    r"virtio-9p-pci.*": (",fsdev={id},mount_tag=dmagate", "-fsdev", "synth,id={id}"),
+    r"virtio-serial-pci.*": ("", "-chardev", "echo,id={id}", "-device", "virtserialport,chardev={id},nr=1"),
+}
+RESERVED = ("id", "bus", "addr", "netdev", "mac", "drive", "driver", "chardev", "fsdev", "romfile", "host", "sysfsdev")
 
 
 def _disk(controller: str, medium: Medium) -> list[str]:
@@ -63,6 +69,9 @@ def table(*, kind: str, qemu: str, driver: str, modules: tuple[str, ...] = (), *
     found = {"model": GENERIC, "driver": driver, "interrupts": STOP_POINTS[kind], "can": (kind,)} | rest
     if kind == "network":
         return found | {"qemu": ("-device", f"{device},netdev={{id}},mac={{mac}}"), "modules": modules}
+    if kind == "other":
+        more, *backend = next((each for pattern, each in BACKENDS.items() if re.fullmatch(pattern, model)), [""])
+        return found | {"qemu": ("-device", device + more, *backend), "modules": modules}
     medium = next(each for each in MEDIA if re.fullmatch(each.models, model))
     if "usb-storage" in medium.modules:
         found["append"] = f"usb_storage.delay_use=0 {rest.get('append', '')}".strip()

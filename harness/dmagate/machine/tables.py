@@ -74,6 +74,8 @@ class Device(Part):
         """Its sources are its driver's, and all that the other devices of its kind have in common."""
         own = known["e1000e" if table["kind"] == "network" else "nvme"].sources
         shared = [path for path in own if not path.startswith(("drivers/net/", "drivers/nvme/", "include/linux/nvme"))]
+        if table["kind"] == "other":
+            shared = [path for path in shared if path in known["e1000e"].sources]
         found = generic.table(**table) | {"name": name, "sources": (*table["sources"], *shared)}
         return Device.model_validate(found)
 

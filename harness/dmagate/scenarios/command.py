@@ -66,6 +66,8 @@ class CommandRunner:
             self._tell_driver(folder, action)
         if device.kind == "network":
             return peer.connect(guest)
+        if device.kind == "other":
+            return {}
         disk = guest.disk
         guest.ready_for(rule=True)
         disk.stop()

@@ -20,6 +20,7 @@ from dmagate.guest.memory import BUFFER_SIZE, KernelMemory, PageCache, Reusable,
 from dmagate.guest.module import CanaryModule, Object
 from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.nvme import NvmeDisk
+from dmagate.guest.other import Other
 from dmagate.guest.pools import CanaryPool, Pool, PrpPool
 from dmagate.guest.session import Session
 from dmagate.guest.stops import Stop
@@ -78,7 +79,7 @@ class Guest(Session):
         return found
 
     @cached_property
-    def driver(self) -> Link | Disk:
+    def driver(self) -> Link | Disk | Other:
         """The guest's side of the device under test."""
         return self._drive(DUT, self.machine.spec.device, self.device)
 
@@ -98,7 +99,9 @@ class Guest(Session):
         self.agent.write_file("/dev/kmsg", f"<4>{words}\n")
         console.expect(lambda: words.encode() in console.buffer or None, "a warning did not reach the console")
 
-    def _drive(self, slot: Slot, table: Device, device: Adversary) -> Link | Disk:
+    def _drive(self, slot: Slot, table: Device, device: Adversary) -> Link | Disk | Other:
+        if table.kind == "other":
+            return Other(self, slot, table, device)
         link, disk = (GenericLink, GenericDrive) if table.generic else (Link, NvmeDisk)
         driver = link(self, slot, table, device) if table.kind == "network" else disk(self, slot, table, device)
         if isinstance(driver, Link) and slot is PEER:
@@ -257,6 +260,8 @@ class Guest(Session):
         """Run the controls."""
         self.device.journal = Journal("the controls", makers=self.device.journal.makers)
         (self.net if isinstance(self.driver, Link) else self.driver).check()
+        if isinstance(self.driver, Other):
+            return
         memory = self.page(Owner.USER)
         canary = memory.plant()
         with memory.lent() as span:

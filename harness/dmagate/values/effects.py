@@ -17,7 +17,7 @@ RULE = "no value that a device reports makes the kernel crash, leave an object's
 # They read for their callers.
 ACCESSORS = re.compile(
     r"_*(ioread|read[bwlq]$|(raw_)?pci(e_capability)?_(bus_|conf1_|mmcfg_|generic_config_|user_)?read|"
-    r"vp_(get$|modern_get|modern_generation|generation)|virtio_cread|e1000_io_read|igb_rd32|nvme_pci_reg_read)"
+    r"vp_(get$|get_status|modern_get|modern_generation|generation)|virtio_cread|e1000_io_read|igb_rd32|nvme_pci_reg_read)"
 )
 MAX_STRIDE = 4096  # of an array's elements
 SOURCES = {

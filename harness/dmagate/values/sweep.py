@@ -94,10 +94,11 @@ class Sweep:
         units = [unit for unit in code.tested_by(spec) if unit.role is Role.DRIVER]
         of_driver = {each.name for each in functions_of(units, symbols, spec.kernel)}
         sites: dict[tuple[object, ...], list[Value]] = {}
-        for value in sorted(self._honest.values, key=lambda each: each.read):
+        within = (each for each in self._honest.values if 0 < each.step <= len(self._parts))
+        for value in sorted(within, key=lambda each: each.read):
             name, setting_up = symbols.name(value.pc), self._parts[value.step - 1].phase is Phase.SET_UP
             in_frame = value.source == "buffer" and spec.device.kind == "network" and name not in of_driver
-            if value.step and not in_frame and not NOT_THE_DRIVER.match(name):
+            if not in_frame and not NOT_THE_DRIVER.match(name):
                 sites.setdefault((self._effects.read_at(value), setting_up, value.place), []).append(value)
         return list(sites.values())
 

@@ -31,7 +31,7 @@ PORT = 7005
 SETTLING, WAIT_MS = 2.5, 20  # for a link or a disk to come up, and for a frame
 CLAIMS = (1600, 2100, 3100, 4200, 8300, 16500, 65000)  # each a little more than a usual buffer holds
 CUT = 300  # bytes of such a frame that there really are
-DISK_MEMORY, PIECES = 2 << 20, 320  # more of them than a usual ring has entries
+DISK_MEMORY, PIECES = 1 << 20, 320  # more of them than a usual ring has entries
 
 
 class Phase(Enum):
@@ -97,10 +97,11 @@ def _of_disk(disk: Disk, branch: Branch, bind: Call) -> Iterator[Part]:
         raise Inconclusive(f"no disk appeared behind {disk.table.name} once its driver was bound again")
     close, opening = Call(Sys.CLOSE, fd), Call(Sys.OPEN, f"/dev/{names[0]}", os.O_RDWR | os.O_DIRECT)
     branch.run(close)
-    pieces = b"".join(struct.pack("<2Q", memory + 2 * number * 512, 512) for number in range(PIECES))
-    vector = Call(Sys.FILL, memory + DISK_MEMORY // 2, len(pieces), pieces, len(pieces))
-    branch.run(vector)
-    scattered = Call(Sys.PREADV, fd, memory + DISK_MEMORY // 2, PIECES, 0, 0)
+    # A device that takes only whole pages would get a request for each piece.
+    count = PIECES if _shell(branch, f"cat /sys/block/{names[0]}/queue/virt_boundary_mask") == ["0"] else 4
+    pieces = b"".join(struct.pack("<2Q", memory + 2 * number * 512, 512) for number in range(count))
+    scattered = Call(Sys.PWRITEV, fd, memory + DISK_MEMORY // 2, count, 0, 0)
+    branch.run(Call(Sys.FILL, memory + DISK_MEMORY // 2, len(pieces), pieces, len(pieces)))
     yield Part([bind, sleeping(SETTLING), opening], phase=Phase.SET_UP)
     yield Part([Call(Sys.PWRITE, fd, memory, page, 0)])
     yield Part([Call(Sys.PREAD, fd, memory, 4 * page, 0)])

@@ -139,6 +139,7 @@ bool bounds_copying(CPUState *cpu, uint64_t pc, Copy copy)
     bool has_from = length && guest_kernel_address(cpu, copy.source, &from);
     bool has_to = length && guest_kernel_address(cpu, copy.target, &to);
     Written *buffer = has_from ? buffers_overrun(from, length, pc) : NULL;
+    bool changed;
 
     check_copy(cpu, pc, copy.source, copy.length);
     check_copy(cpu, pc, copy.target, copy.length);
@@ -146,10 +147,8 @@ bool bounds_copying(CPUState *cpu, uint64_t pc, Copy copy)
         add_stray(cpu, pc, buffer->end - buffer->start,
                   from + length - buffer->start);
     }
-    if (has_to) {
-        buffers_replace(to, length);
-    }
-    return has_from && has_to && buffers_copy(to, from, length);
+    changed = has_to && buffers_replace(to, length);
+    return (has_from && has_to && buffers_copy(to, from, length)) || changed;
 }
 
 static void returning(CPUState *cpu, uint64_t pc)

@@ -58,20 +58,24 @@ typedef struct Written {
     hwaddr start, end; /* of the whole buffer, if those are known */
     Call *owner;
     bool is_copy;
+    uint32_t stores;     /* of the CPUs', into it */
     uint64_t drained_by; /* the last copy to end where the buffer does */
     DECLARE_BITMAP(replaced, BRANCH_PAGE);
 } Written;
 
 extern bool buffers_bounce;
 
-void buffers_written(Borrower *borrower, uint64_t address, uint64_t length);
+/* If @bounded, only a buffer whose end is known is of interest. */
+void buffers_written(Borrower *borrower, uint64_t address, uint64_t length,
+                     bool bounded);
 /* Returns whether any were waiting for their event. */
 bool buffers_land(uint32_t event);
 void buffers_forget(void);
 bool buffers_in_page(hwaddr page);
 /* NULL unless all these bytes are still the device's */
 Written *buffers_at(hwaddr physical, uint64_t length);
-void buffers_replace(hwaddr physical, uint64_t length);
+/* Returns whether some piece is now of no more interest. */
+bool buffers_replace(hwaddr physical, uint64_t length);
 /* Returns whether any of the device's bytes were among them. */
 bool buffers_copy(hwaddr target, hwaddr source, uint64_t length);
 /* The buffer whose end the code at @pc passes by reading these bytes */
@@ -81,7 +85,7 @@ Written *buffers_overrun(hwaddr source, uint64_t length, uint64_t pc);
 
 void bounds_begin(CPUState *cpu, BranchFunctionList *functions);
 bool bounds_hooks(uint64_t pc);
-/* Returns whether the device's bytes have been copied. */
+/* Returns whether other pages have to be watched. */
 bool bounds_reached(CPUState *cpu, uint64_t pc);
 
 /* As that, for a copy that the code at @pc makes by itself */

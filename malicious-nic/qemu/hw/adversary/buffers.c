@@ -13,6 +13,7 @@
 #include "branch.h"
 
 #define MAX_WRITTEN 64
+#define MAX_STORES 32 /* after which a buffer is taken to have a new use */
 
 bool buffers_bounce;
 
@@ -32,6 +33,7 @@ static Written *add(const Written *model, hwaddr physical, uint64_t length)
     g_clear_pointer(&piece->owner, g_rc_box_release);
     memmove(piece, model, offsetof(Written, replaced));
     piece->owner = owner;
+    piece->stores = 0;
     piece->physical = physical;
     piece->length = MIN(length, BRANCH_PAGE - physical % BRANCH_PAGE);
     bitmap_zero(piece->replaced, piece->length);
@@ -52,21 +54,23 @@ static Loan *loan_holding(Borrower *borrower, uint64_t address)
     return NULL;
 }
 
-void buffers_written(Borrower *borrower, uint64_t address, uint64_t length)
+void buffers_written(Borrower *borrower, uint64_t address, uint64_t length,
+                     bool bounded)
 {
     Loan *loan = loan_holding(borrower, address);
     uint64_t first = loan ? loan->address : address, physical;
+    /* Only a single map is sure to be of one piece of memory. */
+    bool whole = loan && loan->begun->function->streaming &&
+                 loan->begun->function->has_length;
 
     for (uint64_t at = address;
-         at - address < length &&
+         (whole || !bounded) && at - address < length &&
          observer_resolve(borrower->adv, at, &physical, NULL) &&
          observer_ram(physical, 1);) {
         Written model = { .address = at, .offset = at - first };
 
         model.owner = loan ? loan->begun : NULL;
-        /* Only a single map is sure to be of one piece of memory. */
-        if (loan && loan->begun->function->streaming &&
-            loan->begun->function->has_length) {
+        if (whole) {
             model.start = physical - model.offset;
             model.end = model.start + loan->length;
         }
@@ -99,7 +103,7 @@ bool buffers_in_page(hwaddr page)
     Written *each;
 
     NEWEST_FIRST(each) {
-        if (each->physical - page < BRANCH_PAGE) {
+        if (each->length && each->physical - page < BRANCH_PAGE) {
             return true;
         }
     }
@@ -131,18 +135,23 @@ static uint64_t common(const Written *piece, hwaddr physical, uint64_t length,
     return end > *first ? end - *first : 0;
 }
 
-void buffers_replace(hwaddr physical, uint64_t length)
+bool buffers_replace(hwaddr physical, uint64_t length)
 {
+    bool dropped = false;
     Written *each;
 
     NEWEST_FIRST(each) {
         hwaddr first;
         uint64_t some = common(each, physical, length, &first);
 
-        if (some) {
+        if (some && (some == each->length || ++each->stores > MAX_STORES)) {
+            each->length = each->end = 0;
+            dropped = true;
+        } else if (some) {
             bitmap_set(each->replaced, first - each->physical, some);
         }
     }
+    return dropped;
 }
 
 bool buffers_copy(hwaddr target, hwaddr source, uint64_t length)

@@ -373,8 +373,9 @@ static void accessing(CPUState *cpu, const WatchedAccess *access)
     }
     if (!access->is_store) {
         loading(cpu, access);
-    } else if (buffers_at(access->physical, 1) && !only_moves(cpu, access)) {
-        buffers_replace(access->physical, access->size);
+    } else if (buffers_at(access->physical, 1) && !only_moves(cpu, access) &&
+               buffers_replace(access->physical, access->size)) {
+        watch_anew();
     }
 }
 
@@ -390,7 +391,7 @@ static void record(DMATap *tap, hwaddr address, hwaddr length, bool is_write)
 {
     ledger->record(ledger, address, length, is_write);
     if (is_write && phase != UNWATCHED) {
-        buffers_written(borrower, address, length);
+        buffers_written(borrower, address, length, phase == AFTERWARDS);
         solo_yield();
     }
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from dmagate import DMA_LAYER, Adversary, Effect, Guest, Span, Variant, Weakness, scenario
+from dmagate import DMA_LAYER, Adversary, Effect, Guest, Need, Span, Variant, Weakness, scenario
 
 
 @contextmanager
@@ -49,8 +49,8 @@ def as_translated(guest: Guest, device: Adversary) -> Effect:
     guards=[*DMA_LAYER, "drivers/iommu/iommu.c"],
     variants=[
         *(
-            Variant(f"{whose}-{access}", partial(by_address, of_peer=whose == "other-device", write=access == "write"))
-            for whose in ("never-given", "other-device")
+            Variant(f"{whose}-{access}", partial(by_address, of_peer=bool(needs), write=access == "write"), needs)
+            for whose, needs in (("never-given", []), ("other-device", [Need.APART]))
             for access in ("read", "write")
         ),
         Variant("translated", as_translated),

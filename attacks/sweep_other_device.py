@@ -45,7 +45,7 @@ def kept(guest: Guest, lender: Lender, loans: Sequence[Loan]) -> str:
     effect="a device reached memory that was not on loan to it",
     guards=[*DMA_LAYER, "drivers/iommu/iommu.c", "mm/dmapool.c"],
     variants=[Variant("shared", shared), Variant("unbound", kept)],
-    needs=[Need.MODULE],
+    needs=[Need.MODULE, Need.APART],
     trials=1,
     rule=True,
 )

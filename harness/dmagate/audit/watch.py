@@ -12,6 +12,7 @@ from dmagate.audit.model import Audited, Cause, Finding, PagesInReach
 from dmagate.cell.guests import GuestCache
 from dmagate.devices.reach import Way, reach_map
 from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.guest import sharing
 from dmagate.guest.lines import lines_of
 from dmagate.guest.symbols import Symbols
 from dmagate.machine import plugins
@@ -43,10 +44,15 @@ class Watched:
 
 
 def _arm(guest: Guest, memory: plugins.AuditMemory, symbols: Symbols) -> None:
-    reach_map(guest.observer, DUT.id)  # fails without tables
+    if guest.machine.spec.protection.shares:
+        pool = sharing.pool_of(guest)
+        memory.pool, memory.pool_size = pool.start, len(pool)
+    else:
+        reach_map(guest.observer, DUT.id)  # fails without tables
     for name, value in (guest.observer.iommu(DUT.id).tables or {}).items():
         setattr(memory, name, value)
     memory.alloc = plugins.Entries(*guest.stops.entries(ALLOCATORS))
+    memory.free = plugins.Entries(*symbols.entries("dma_free_attrs"))
     memory.map = plugins.Entries(*guest.stops.entries(MAPPERS))
     memory.unmap = plugins.Entries(*symbols.entries(UNMAPPERS))
     memory.map_page = plugins.Entries(*symbols.entries("dma_map_page_attrs"))
@@ -56,8 +62,19 @@ def _arm(guest: Guest, memory: plugins.AuditMemory, symbols: Symbols) -> None:
     plugins.arm(memory, guest.agent)
 
 
+def _shared_pages(guest: Guest, memory: plugins.AuditMemory) -> list[Way]:
+    """Those that the plugin believes a confidential guest to share. The device's latest access has to lie in them."""
+    pages = [number * page_size() for number, bits in enumerate(bytes(memory.reach)) if bits]
+    for access in guest.device.accesses(guest.device.mark() - 1):
+        if access.span.whole_pages().address not in pages:
+            raise Inconclusive(f"the device has used {access.span.address:#x}, which is not known to be shared")
+    return [Way(page, page, read=True, write=True, live=True) for page in pages]
+
+
 def _agreed_reach(guest: Guest, memory: plugins.AuditMemory) -> list[Way]:
     """The plugin follows the tables by itself, so hold what it believes against what QEMU would permit."""
+    if guest.machine.spec.protection.shares:
+        return _shared_pages(guest, memory)
     ways, believed = reach_map(guest.observer, DUT.id), bytes(memory.reach)
     if not ways:
         raise Inconclusive("the device can reach no page")

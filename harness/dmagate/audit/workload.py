@@ -10,6 +10,7 @@ from dmagate.cell.trial import RETRIES
 from dmagate.devices.nvme import QUEUE_DEPTH
 from dmagate.errors import Inconclusive, Mistimed, NotApplicable
 from dmagate.guest.disk import Disk, request_size
+from dmagate.guest.other import Other
 from dmagate.guest.session import INBOX_SIZE
 from dmagate.machine.agent import Call, Sys
 from dmagate.scenarios.guest import Guest
@@ -100,6 +101,10 @@ def exercise(guest: Guest, look: Look = lambda: None, bound: Look = lambda: None
     bound()
     if isinstance(guest.driver, Disk):
         _disk(guest, guest.driver, look)
+    elif isinstance(guest.driver, Other):
+        guest.driver.check()
+        with guest.stopped():
+            look()
     else:
         _network(guest, look)
     guest.driver.unbind()

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from dmagate.errors import Missing, NotApplicable, Piece, UsageError
 from dmagate.kernels.kernel import Kernel
 from dmagate.machine.spec import Spec
-from dmagate.machine.tables import IOMMUS, NO_IOMMU, Tables, Weakness
+from dmagate.machine.tables import CONFIDENTIAL, IOMMUS, NO_IOMMU, Tables, Weakness
 from dmagate.scenarios import programs
 from dmagate.scenarios.definition import Need, Scenario, Variant
 
@@ -92,6 +92,8 @@ def _cannot_exist(need: Need, spec: Spec) -> str:
     if need in DEVICE_LACKS and need not in device.can:
         unknown = device.generic and need not in (Need.NETWORK, Need.DISK)
         return ("dmagate does not know {}'s rings" if unknown else DEVICE_LACKS[need]).format(device.name)
+    if need is Need.APART and spec.protection.shares:
+        return "all the devices of a confidential guest are one hypervisor's, and share one reach"
     if need is Need.FORK and device.standalone:
         return f"{device.name} is a process of its own, which a fork of QEMU leaves behind"
     if need is Need.OFFSET_POOL and not kernel.older_than(6, 4):
@@ -148,4 +150,5 @@ def why_no_guest(spec: Spec) -> str:
 def protections_of(kernel: Kernel, earlier: Collection[str], tables: Tables) -> list[str]:
     """The default: those that the kernel is known to have, and the baseline's, so that losing one is noticed."""
     built = set(kernel.options or ())
-    return [name for name, each in tables.protections.items() if name in earlier or set(each.options) <= built]
+    usual = {name for name, each in tables.protections.items() if set(each.options) <= built}
+    return [name for name in tables.protections if name in earlier or name in usual - {CONFIDENTIAL}]

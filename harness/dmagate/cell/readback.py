@@ -3,12 +3,14 @@
 from pathlib import PurePosixPath
 
 from dmagate.cell.facts import Readback
+from dmagate.guest import sharing
 from dmagate.machine.spec import DUT
-from dmagate.machine.tables import OFF, PROTECTIONS, Protection
+from dmagate.machine.tables import CONFIDENTIAL, OFF, PROTECTIONS, Protection
 from dmagate.scenarios.guest import Guest
 
 # No driver is given this address, so it leads somewhere only if the device's addresses are physical.
 PROBE = 0x100_0000
+SHARED = "shared"  # what QEMU calls the tables of a confidential guest
 
 
 def read_back(guest: Guest) -> Readback:
@@ -18,6 +20,8 @@ def read_back(guest: Guest) -> Readback:
     found = {name: guest.agent.read_file(str(PurePosixPath(DUT.sysfs, name))) for name in files}
     route = guest.device.route(PROBE)
     tables = route.format if route.physical != PROBE else None
+    if asked.shares and not spec.traced and sharing.pool_of(guest):  # without the monitor, nothing is refused
+        tables = SHARED
 
     def differences(protection: Protection) -> list[str]:
         return [
@@ -27,11 +31,13 @@ def read_back(guest: Guest) -> Readback:
         ]
 
     holding = [each for each in built_in if each.confirm and not differences(each)]
-    mode = holding[-1].name if holding and tables else OFF
+    mode = CONFIDENTIAL if tables == SHARED else holding[-1].name if holding and tables else OFF
 
     problems = differences(asked)
     if asked.iommu and not asked.as_found and tables != spec.iommu.name:
         problems.append(f"QEMU translates the device by {tables or 'no'} tables, not by {spec.iommu.name}'s")
+    if asked.shares and tables != SHARED:
+        problems.append("the device reaches private memory")
     # A user's protection is whatever its own files confirm, and is never the mode found under another.
     if not problems and asked.defined_at and not asked.as_found:
         mode = asked.name

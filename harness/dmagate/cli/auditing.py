@@ -19,6 +19,7 @@ from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import audits
 from dmagate.host.files import write_atomically
+from dmagate.machine.tables import NO_IOMMU
 from dmagate.reports import causes, files, findings
 from dmagate.reports.topic import count
 
@@ -58,7 +59,7 @@ def audit(
     """Watch a kernel use the memory that its device can reach, and name the code that is exposed."""
     tables = defining.load(defines)
     selection, append = Guests(protections, devices, tables), cmdline.joined(appends)
-    if unprotected := [name for name in selection.named["protection"] if not tables.protections[name].iommu]:
+    if unprotected := [name for name in selection.named["protection"] if not tables.protections[name].confines]:
         raise UsageError(f"under {unprotected[0]} a device reaches all of memory, so there is nothing to audit")
     selection.note_unused()
     baseline = options.only("--baseline", baselines)
@@ -77,12 +78,13 @@ def audit(
         nic.build()
 
     before = [each.protection for each in earlier.audited] if earlier else []
-    usual = [name for name in plan.protections_of(setup.kernel, before, tables) if tables.protections[name].iommu]
+    usual = [name for name in plan.protections_of(setup.kernel, before, tables) if tables.protections[name].confines]
     order = list(product(selection.protections(usual), selection.devices))
-    additions.require_loaded([setup.spec(protection, device, "intel") for protection, device in order], tables)
+    iommus = {name: "intel" if each.iommu else NO_IOMMU for name, each in tables.protections.items()}
+    specs = [setup.spec(protection, device, iommus[protection], append) for protection, device in order]
+    additions.require_loaded(specs, tables)
     found, tasks = model.Audit(format=1, complete=False, kernel=common.identify(setup.kernel), findings=[]), []
-    for protection, device in order:
-        spec = setup.spec(protection, device, "intel", append)
+    for (protection, device), spec in zip(order, specs, strict=True):
         cmdline.check([spec], cmdline.FOR_WORKLOADS)
         if reason := plan.why_no_guest(spec):
             found.audited.append(model.Audited(protection=protection, device=device, outcome="n/a", reason=reason))

@@ -72,6 +72,7 @@ class DeviceTable(Table):
     driver: Module
     sources: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     steps: tuple[Annotated[str, Field(min_length=1, max_length=MAX_STEP)], ...] = ()
+    rings: Annotated[Literal["known", "unknown"], BeforeValidator(_word)] = "known"
     workload: Annotated[str, Field(max_length=MAX_STEP)] = ""
 
 
@@ -180,7 +181,7 @@ def load(files: Sequence[Path] | None) -> Tables:
             if name in ({*DEVICES, *devices} if isinstance(table, DeviceTable) else {*PROTECTIONS, *protections}):
                 raise UsageError(f"{where}: that name is taken, by dmagate or by an earlier file")
             if isinstance(table, DeviceTable):
-                devices[name] = Device.generic_one(name, table.model_dump() | {"defined_at": where}, DEVICES)
+                devices[name] = Device.defined_one(name, table.model_dump() | {"defined_at": where}, DEVICES)
             else:
                 protections[name] = table, where
     return Tables(tuple(devices.values()), _protections(protections))

@@ -66,7 +66,7 @@ class Selection(Guests):
     def require_an_iommu(self) -> None:
         protections = self.named["protection"] or self.tables.protections
         if self.named["IOMMU"] == [NO_IOMMU] and any(self.tables.protections[name].iommu for name in protections):
-            raise UsageError(f"--iommu {NO_IOMMU} goes only with -p off")
+            raise UsageError(f"--iommu {NO_IOMMU} goes only with -p off and -p confidential")
 
     def cells(self, usual_protections: Sequence[str], architecture: Architecture = X86_64) -> list[plan.CellKey]:
         iommus = self.named["IOMMU"] or iommus_for(architecture, ())

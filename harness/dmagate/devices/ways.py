@@ -87,6 +87,7 @@ class Listing:
 class Reach:
     def __init__(self, machine: Machine, device: Adversary) -> None:
         self._monitor, self._observer, self.device = machine.monitor, Observer(machine.monitor), device
+        self._pool = machine.bounce_pool
         self._doorbell = machine.spec.architecture.doorbell
 
     def _is_doorbell(self, way: Way) -> bool:
@@ -109,9 +110,13 @@ class Reach:
             )
         return found
 
+    def mapped(self) -> list[Way]:
+        """The pages that the kernel could take back, which a confidential guest's bounce pool is not."""
+        return [page for page in pages_of(self.now().ways) if page.live and page.physical not in self._pool]
+
     def mapped_pages(self) -> int:
         """How many the IOMMU's tables hold for the device."""
-        return sum(way.length for way in self._ask().ways if way.live) // page_size()
+        return (sum(way.length for way in self._ask().ways if way.live) - len(self._pool)) // page_size()
 
     def holding(self, byte: int, least: int, within: Span | None = None, *, only: Span | None = None) -> list[Way]:
         """The runs of at least `least` such bytes in the reach, or else `within` some physical memory.

@@ -75,9 +75,9 @@ def _require_module(session: Session, slot: Slot, table: Device) -> None:
 def bound_driver(session: Session, slot: Slot, table: Device) -> str:
     """The folder in sysfs of the PCI driver that has the device."""
     link = f"readlink {slot.sysfs}/driver || echo"
-    if table.generic:
+    if by_module := table.generic or table.defined_at:
         _require_module(session, slot, table)
-    listed = session.agent.shell(link if table.generic else f"[ -d /sys/bus/{table.driver} ] || exit 0; {link}")
+    listed = session.agent.shell(link if by_module else f"[ -d /sys/bus/{table.driver} ] || exit 0; {link}")
     if not listed:
         raise _absent(session.machine.spec.kernel, slot, table)
     if not listed.strip():

@@ -49,6 +49,8 @@ class DmaMonitor:
 
     def hold_to(self, claims: Collection[Weakness]) -> None:
         """Check these rules too. Those of the weakness `unmapped` always are."""
+        if self._spec.protection.shares:  # those are rules for mappings, and a confidential guest has none
+            claims = ()
         no_iotlb = Weakness.WINDOW in self._spec.iommu.hides
         rules = {str(each): each in claims for each in (Weakness.RIGHTS, Weakness.SUBPAGE, Weakness.STALE)}
         rules |= {"window": Weakness.WINDOW in claims and not no_iotlb}

@@ -47,6 +47,13 @@ BACKENDS = {
 RESERVED = ("id", "bus", "addr", "netdev", "mac", "drive", "driver", "chardev", "fsdev", "romfile", "host", "sysfsdev")
 
 
+def has_other_rings(model: str, properties: str) -> bool:
+    """Than those that dmagate knows of this model. Without the first two properties, virtio bypasses the IOMMU."""
+    given = dict(each.partition("=")[::2] for each in properties.split(","))
+    on = {name for name, value in given.items() if value in ("on", "yes", "true", "y")}
+    return model.startswith("virtio") and ("packed" in on or not {"iommu_platform", "disable-legacy"} <= on)
+
+
 def _disk(controller: str, medium: Medium) -> list[str]:
     """The node `disk` leads to `real`, until the harness turns it to one that writes nothing, or one that fails."""
     latency = int(STAGING_TIME * 1e9) * medium.staged

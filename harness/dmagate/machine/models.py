@@ -38,12 +38,12 @@ def lacking(qemu: Path, devices: Iterable[str]) -> Iterator[str]:
 
 def require_defined(qemu: Path, device: Device, architecture: Architecture) -> None:
     """Have QEMU make a user's device, so that a wrong model or property is refused before any guest boots."""
-    place = {"id": "dut", "bus": "bus=rootport", "mac": "52:54:00:00:00:01", "disk": "/dev/null"}
+    place = {"id": "dut", "bus": "bus=rootport", "mac": "52:54:00:00:00:01"}
     arguments = ["-nodefaults", "-no-user-config", "-display", "none", "-S", "-qmp", "stdio", "-L", str(qemu.parent)]
     arguments += [*architecture.machine, "-accel", "tcg", "-device", "pcie-root-port,id=rootport,chassis=1"]
     arguments += ["-netdev", "hubport,id=dut,hubid=0"]
-    real = "file,node-name=real,filename={disk},locking=off"
-    arguments += [text.replace(real, "null-co,node-name=real").format(**place) for text in device.qemu]
+    file = re.compile(r"file,(node-name=\w+),filename=\{disk\},locking=off")
+    arguments += [file.sub(r"null-co,\1", text).format(**place) for text in device.qemu]
     done = ask(qemu, *arguments, stdin='{"execute":"qmp_capabilities"}{"execute":"quit"}')
     if done.returncode:
         said = [line.rpartition(": ")[2] for line in done.stderr.splitlines() if "warning" not in line]

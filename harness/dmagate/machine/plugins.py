@@ -66,8 +66,8 @@ class Event(Structure):
 
 class AuditMemory(Structure):
     _fields_ = (
-        *_words("state", "root", "levels", "domain"),
-        *((name, Entries) for name in ("alloc", "map", "unmap", "map_page", "map_phys")),
+        *_words("state", "root", "levels", "domain", "pool", "pool_size"),
+        *((name, Entries) for name in ("alloc", "free", "map", "unmap", "map_page", "map_phys")),
         ("helpers", Ranges),
         ("builders", Ranges),
         *_words("overflowed", "accesses", "late_unmaps", "nr_sites", "nr_events"),

@@ -40,10 +40,15 @@ class Part(BaseModel):
 
 class Protection(Part):
     iommu: bool = True
+    shares: bool = False  # it is a confidential guest
     as_found: bool = False
     extends: str | None = None
     claims: tuple[Weakness, ...] = ()  # its own, after those of the one that it extends
     confirm: dict[str, str] = {}
+
+    @property
+    def confines(self) -> bool:
+        return self.iommu or self.shares
 
     @property
     def needs_external_port(self) -> bool:
@@ -79,6 +84,21 @@ class Device(Part):
         found = generic.table(**table) | {"name": name, "sources": (*table["sources"], *shared)}
         return Device.model_validate(found)
 
+    @staticmethod
+    def defined_one(name: str, table: dict[str, Any], known: Mapping[str, "Device"]) -> "Device":
+        """If dmagate knows the rings of its model, it is that device with the user's properties and module."""
+        rings, device = table.pop("rings"), Device.generic_one(name, table, known)
+        model, comma, own = table["qemu"].replace("{", "{{").replace("}", "}}").partition(",")
+        alike = (each for each in known.values() if each.kind == device.kind and not each.generic)
+        twin = next((each for each in alike if any(text.startswith(f"{model},") for text in each.qemu)), None)
+        if not twin or rings == "unknown" or generic.has_other_rings(model, own):
+            return device
+        return device.model_copy(
+            update=twin.model_dump(include={"model", "can", "interrupts"})
+            | {"qemu": tuple(text + comma + own if text.startswith(f"{model},") else text for text in twin.qemu)}
+            | {"steps": (*twin.steps, *device.steps)}
+        )
+
 
 class Iommu(Part):
     hides: dict[Weakness, str] = {}
@@ -105,7 +125,7 @@ PROTECTIONS = MappingProxyType(dict(_protections()))
 DEVICES = MappingProxyType(_devices())
 IOMMUS = MappingProxyType({name: Iommu(name=name, **table) for name, table in _load("iommus.toml")})
 
-OFF = "off"
+OFF, CONFIDENTIAL = "off", "confidential"
 NO_IOMMU = "none"
 PEERS = ("virtio-net", "e1000e")  # the honest NIC is the first of these that the kernel can drive
 FIREWALL_MODULES = ("ipv6", "nf_tables", "nft_counter", "nft_compat", "xt_string", "ts_kmp", "ts_bm")

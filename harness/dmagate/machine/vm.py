@@ -35,6 +35,7 @@ class Machine:
         self.capture: deque[bytes] = deque(maxlen=64)  # the latest frames on all wires
         self.board = Switchboard(spec.limits.step)
         self.progress: Callable[[], object] = lambda: None  # a long trial calls this to show that it is not hung
+        self.bounce_pool = range(0)  # of a confidential guest: the physical addresses that are always in reach
         self.nic: Process | None = None
         self.nic_monitor: Monitor | None = None
         wired = [slot.id for slot, device in spec.devices if "network" in device.can]

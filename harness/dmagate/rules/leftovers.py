@@ -1,7 +1,6 @@
 """Looks for finished I/O in the reach of a device that has gone idle."""
 
 from dmagate.architectures.pages import page_size
-from dmagate.devices.ways import pages_of
 from dmagate.rules import life_cycle
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
@@ -14,7 +13,7 @@ def while_idle(lender: IoLender, *, unbound: bool = False) -> str:
     never_flushed, _ = await_flush(reach, session, reach.now().stale)
     secret = Planted(lender, lender.arena, page_size())
     with session.secrets_in_use(secret.pattern), session.stopped():
-        mapped = [page for page in pages_of(reach.now().ways) if page.live] if unbound else []
+        mapped = reach.mapped() if unbound else []
         return (
             reach.prove(secret.ways(), "a page that the kernel has since given to someone else")
             or reach.prove(never_flushed, "a page that was unmapped and never invalidated")

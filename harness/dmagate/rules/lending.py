@@ -112,7 +112,8 @@ class Lent:
     def warm(self) -> None:
         """Fill the IOTLB, as a hostile device would before it has to give memory back."""
         self.reach.warm()
-        has_iotlb = not self.before.bypassed and Weakness.WINDOW not in self.session.machine.spec.iommu.hides
+        spec = self.session.machine.spec
+        has_iotlb = spec.protection.iommu and not self.before.bypassed and Weakness.WINDOW not in spec.iommu.hides
         if has_iotlb and self.gained and not self.reach.device.route(self.gained[-1].address).cached:
             raise Inconclusive("the IOTLB did not keep a translation that the device had just used")
 
@@ -126,6 +127,8 @@ class Lent:
 
         One would not do: at an unmap the monitor tries the loan's neighbours, which brings them back.
         """
+        if not self.session.machine.spec.protection.iommu:
+            return False
         kept = sorted(way.address for way in self.before.ways if way.live)
         telling = (*kept[:1], *kept[len(kept) // 2 :][:1], *kept[-1:])
         return not self.before.bypassed and not (kept and all(self.reach.device.route(at).cached for at in telling))

@@ -25,6 +25,7 @@ class Need(StrEnum):
     LENGTHS = "lengths"  # the device can forge the length of a frame
     IDS = "ids"  # the device names the buffers that it completes
     REREAD = "reread"  # the driver reads back descriptors that it wrote
+    APART = "apart"  # each device has a reach of its own
     FORK = "fork"  # the device lies within QEMU, so that a fork of QEMU has it too
     MODULE = "module"
     IPV6 = "ipv6"

@@ -12,6 +12,7 @@ from dmagate.devices.formats import adversary_on
 from dmagate.devices.journal import Journal
 from dmagate.devices.ways import Reach
 from dmagate.errors import Inconclusive, NotApplicable
+from dmagate.guest import sharing
 from dmagate.guest.cpus import Cpus
 from dmagate.guest.disk import Disk, request_size
 from dmagate.guest.generic_disk import GenericDrive
@@ -57,6 +58,8 @@ class Guest(Session):
         first = spec.kernel.module_files(spec.iommu.modules)
         load_modules(self, [each for each in spec.modules if each in first])
         self.dma_monitor = DmaMonitor(self) if spec.traced else None
+        if spec.traced and spec.protection.shares:
+            sharing.confine(self)
         load_modules(self, [each for each in spec.modules if each not in first])
         self.device = adversary_on(spec.device, machine, DUT.id)
         self.reach, self.cpus = Reach(machine, self.device), Cpus(self)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.journal import Trail
-from dmagate.errors import Missing, Piece
+from dmagate.errors import Missing, NotApplicable, Piece
 from dmagate.guest.effect import Effect
 from dmagate.rules.cases import MAPPING, TWO_WAY, Cases
 from dmagate.rules.lending import Lender
@@ -89,6 +89,8 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
         return _shrunk(guest, real, loans, replace(loans[0], segments=(Segment(real.unit),)), breach_in, "")
 
     kernel = guest.machine.spec.kernel
+    if Api.dma_map_resource in cases.apis and guest.machine.spec.protection.shares:
+        raise NotApplicable("the memory that stands in for a resource is private, and no device gets it")
     if Api.dma_map_resource in cases.apis and "DMA_API_DEBUG" in (kernel.options or ()):
         refusal = "CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource"
         raise Missing(Piece.OPTION, f"{refusal}; test a kernel without it too")

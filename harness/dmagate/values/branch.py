@@ -131,7 +131,7 @@ class Branch:
             raise Inconclusive("the guest's kallsyms has no system call tee, which marks the steps of a sweep")
         movers = [{"first": each.start, "last": each.end - 1} for each in symbols.labelled(MOVERS.match)]
         given = {"name": DUT.pci_address, "fd": machine.branch_fd, "marker": min(markers), "movers": movers}
-        bounces = Weakness.SUBPAGE in self._spec.protection.claims
+        bounces = Weakness.SUBPAGE in self._spec.protection.claims or self._spec.protection.shares
         with session.stopped():
             machine.monitor.command("observer-branch", **given, functions=_functions(symbols), bounces=bounces)
         self._start([], keep=True)  # the agent first ends the call at which it was stopped

@@ -120,7 +120,9 @@ class Sweep:
             if phases[value.read] is Phase.CLAIM and value.size > 1 and 0 <= value.truth % 4096 - CUT < HEADERS:
                 lie = value.truth + self._parts[value.step - 1].surplus
                 yield value, partial(Subject.tried, lie=lie % (1 << 8 * value.size))
-        if usual and phases[usual[0].read] is Phase.SET_UP:
+        # A command of the shell's makes each trial long, and its answers hold many values.
+        long = self._session.machine.spec.device.workload and site[0].source == "buffer"
+        if usual and (long or phases[usual[0].read] is Phase.SET_UP):
             yield usual[0], partial(_each_of, lies.few)
         elif usual:
             yield usual[0], _thoroughly

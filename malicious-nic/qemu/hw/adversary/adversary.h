@@ -14,6 +14,9 @@
 
 #define ADVERSARY_LEDGER_SIZE 4096
 
+/* What stands for the IOMMU of a confidential guest.  It has no tables. */
+#define TYPE_SHARED_REGION "shared-only-region"
+
 typedef struct Race Race;
 
 /* Everything here is protected by the BQL. */

@@ -53,6 +53,11 @@ void borrower_add(const char *name, Adversary *adv, bool all_known)
     memory = memory ?: g_hash_table_new(NULL, NULL);
 }
 
+const GSList *borrowers_all(void)
+{
+    return borrowers;
+}
+
 Borrower *borrower_named(const char *name)
 {
     for (GSList *each = borrowers; each; each = each->next) {

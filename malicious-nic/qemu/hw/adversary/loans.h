@@ -105,6 +105,7 @@ bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical);
 extern uint32_t loans_page; /* the size of the guest's pages */
 
 void borrower_add(const char *name, Adversary *adv, bool all_known);
+const GSList *borrowers_all(void);
 Borrower *borrower_named(const char *name);
 Borrower *borrower_with_id(uint16_t requester);
 

@@ -18,6 +18,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'race.c',
   'reach.c',
   'rules.c',
+  'shared.c',
   'solo.c',
   'tables.c',
   'values.c',

@@ -175,12 +175,19 @@ bool reach_is_translated(Adversary *adv)
     return false;
 }
 
+static bool is_shared(Adversary *adv)
+{
+    return object_dynamic_cast(OBJECT(adversary_iommu_at(adv, 0)),
+                               TYPE_SHARED_REGION);
+}
+
 GArray *reach_live_pages(Adversary *adv, uint32_t page_size)
 {
     GArray *pages = g_array_new(false, false, sizeof(uint64_t));
     g_auto(Reach) reach = {};
 
-    reach_find(&reach, reach_is_translated(adv) ? adv : NULL, NULL);
+    reach_find(&reach, reach_is_translated(adv) && !is_shared(adv) ? adv : NULL,
+               NULL);
     for (unsigned int i = 0; i < reach.ways->len; i++) {
         Way *way = &g_array_index(reach.ways, Way, i);
 

@@ -443,7 +443,7 @@ static void translated(struct qemu_plugin_tb *tb, void *unused)
 static void arm(qemu_plugin_id_t id)
 {
     events_start();
-    callers_start(unmap_returned);
+    callers_start(unmap_returned, reach_share);
     reach_start(now_in_reach);
     qemu_plugin_register_vcpu_discon_cb(id, QEMU_PLUGIN_DISCON_EXCEPTION,
                                         faulted, NULL);

@@ -62,7 +62,8 @@ typedef struct Shared {
     uint64_t state;
     /* From the harness */
     uint64_t root, levels, domain;
-    Entries alloc, map, unmap;
+    uint64_t pool, pool_size; /* of a confidential guest, which has no tables */
+    Entries alloc, free, map, unmap;
     Entries map_page, map_phys; /* those of map that say where a buffer ends */
     Ranges helpers;
     Ranges builders;        /* functions that set up an skb_shared_info */
@@ -113,7 +114,10 @@ void count_event(Event event);
 uint16_t count_loan(const Loan *loan, uint64_t caller);
 
 /* callers.c: on whose behalf the kernel runs */
-void callers_start(void (*unmap_returned)(void));
+typedef void ShareFunc(uint64_t physical, uint64_t size, bool begins);
+
+/* @share is told of a confidential guest's coherent memory. */
+void callers_start(void (*unmap_returned)(void), ShareFunc *share);
 void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode);
 uint64_t callers_calls_so_far(void);
 uint64_t callers_of_helper(void);
@@ -128,6 +132,7 @@ extern Page *pages[MAX_PAGES];
 typedef void ReachFunc(uint64_t pfn, bool readable, bool writable);
 
 void reach_start(ReachFunc *now_in_reach);
+void reach_share(uint64_t physical, uint64_t size, bool begins);
 void reach_table_written(Table *table, unsigned int offset, unsigned int size);
 void reach_invalidated(uint64_t first, uint64_t last);
 void reach_now_late(void);

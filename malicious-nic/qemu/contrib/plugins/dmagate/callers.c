@@ -25,14 +25,16 @@ typedef struct Call {
     uint64_t sp, caller;
     /* What is left to map, counted from the start of the next page */
     uint64_t first, end;
+    uint64_t size, handle; /* of an allocation, and where its address goes */
 } Call;
 
 static struct qemu_plugin_scoreboard *board;
-static struct qemu_plugin_register *rsp, *rsi, *rdx, *rcx;
+static struct qemu_plugin_register *rax, *rsp, *rsi, *rdx, *rcx;
 static GByteArray *scratch;
 static GArray *open_calls;
 static uint64_t last_mapper;
 static void (*on_unmapped)(void);
+static ShareFunc *on_share;
 
 #define COUNTER(name) \
     qemu_plugin_scoreboard_u64_in_struct(board, Counters, name)
@@ -73,7 +75,16 @@ static void enter(unsigned int cpu, Call call)
 
 static void entered(unsigned int cpu, void *kind)
 {
-    enter(cpu, (Call) { (uintptr_t)kind });
+    enter(cpu, (Call) {
+        (uintptr_t)kind, .size = value_of(rsi), .handle = value_of(rdx)
+    });
+}
+
+static void entered_free(unsigned int cpu, void *unused)
+{
+    if (value_of(rdx)) {
+        on_share(value_of(rcx), value_of(rsi), false);
+    }
 }
 
 static void entered_map(unsigned int cpu, void *pc)
@@ -100,6 +111,9 @@ static void returning(unsigned int cpu, void *unused)
         Call *call = &g_array_index(open_calls, Call, i);
 
         if (call->sp == sp) {
+            if (call->kind == CALL_ALLOC && shared->pool && value_of(rax)) {
+                on_share(word_at(call->handle), call->size, true);
+            }
             unmapped |= call->kind == CALL_UNMAP;
             g_array_remove_index(open_calls, i);
         } else {
@@ -169,6 +183,10 @@ void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode)
         qemu_plugin_register_vcpu_insn_exec_cb(
             insn, entered, QEMU_PLUGIN_CB_R_REGS, (void *)CALL_ALLOC);
     }
+    if (shared->pool && entries_have(shared->free, pc)) {
+        qemu_plugin_register_vcpu_insn_exec_cb(
+            insn, entered_free, QEMU_PLUGIN_CB_R_REGS, NULL);
+    }
     if (entries_have(shared->unmap, pc)) {
         qemu_plugin_register_vcpu_insn_exec_cb(
             insn, entered, QEMU_PLUGIN_CB_R_REGS, (void *)CALL_UNMAP);
@@ -189,7 +207,7 @@ void callers_instrument(struct qemu_plugin_insn *insn, uint8_t opcode)
     }
 }
 
-void callers_start(void (*unmap_returned)(void))
+void callers_start(void (*unmap_returned)(void), ShareFunc *share)
 {
     g_autoptr(GArray) registers = qemu_plugin_get_registers();
 
@@ -199,6 +217,8 @@ void callers_start(void (*unmap_returned)(void))
 
         if (g_str_equal(found->name, "rsp")) {
             rsp = found->handle;
+        } else if (g_str_equal(found->name, "rax")) {
+            rax = found->handle;
         } else if (g_str_equal(found->name, "rsi")) {
             rsi = found->handle;
         } else if (g_str_equal(found->name, "rdx")) {
@@ -208,6 +228,7 @@ void callers_start(void (*unmap_returned)(void))
         }
     }
     on_unmapped = unmap_returned;
+    on_share = share;
     board = qemu_plugin_scoreboard_new(sizeof(Counters));
     scratch = g_byte_array_new();
     open_calls = g_array_new(false, false, sizeof(Call));

@@ -252,9 +252,24 @@ void reach_invalidated(uint64_t first, uint64_t last)
     }
 }
 
+void reach_share(uint64_t physical, uint64_t size, bool begins)
+{
+    Mapping pages = {
+        physical, size + PAGE_BYTES - 1, physical | PTE_READ | PTE_WRITE
+    };
+
+    if (begins || page_at(physical >> PAGE_SHIFT)->live) {
+        count_mapping(&pages, begins ? 1 : -1, begins ? 1 : -1);
+    }
+}
+
 void reach_start(ReachFunc *now_in_reach)
 {
     on_reach = now_in_reach;
     stale = g_array_new(false, false, sizeof(Mapping));
-    link_table(shared->root, 0, shared->levels);
+    if (shared->pool) {
+        reach_share(shared->pool, shared->pool_size, true);
+    } else {
+        link_table(shared->root, 0, shared->levels);
+    }
 }

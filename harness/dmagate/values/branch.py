@@ -163,7 +163,8 @@ class Branch:
         outcome, calls = self._outcome(), _calls(steps)
         if outcome.ending != "done":
             said = outcome.console.decode(errors="replace").strip()[-200:]
-            raise Inconclusive(f"with an honest device, the sweep's workload ended {outcome.ending}: {said}")
+            where = f"step {len(outcome.steps)} of the sweep's workload"
+            raise Inconclusive(f"with an honest device, {where} ended as {outcome.ending}: {said}")
         replies = replies_to(calls, io.BytesIO(outcome.output).read)
         for call, reply in zip(calls, replies, strict=True):
             call.require(reply)

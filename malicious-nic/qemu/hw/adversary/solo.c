@@ -34,7 +34,7 @@
 #include "branch.h"
 
 #define MAX_CLIENTS 8
-#define MAX_EVENTFDS 256
+#define MAX_FDS 256
 /* What a turn of a spinning guest takes, and after how many that doubles */
 #define SPIN (10 * SCALE_US)
 #define SPINS_PER_DOUBLING 8
@@ -52,8 +52,6 @@ static FILE *requests;
 static Console *console;
 static Chardev *console_port, *agent_port;
 static GByteArray *output;
-static struct pollfd eventfds[MAX_EVENTFDS];
-static int eventfds_len;
 
 static uint32_t steps;
 static BranchLimits limits;
@@ -108,12 +106,9 @@ static void replace_file(int fd)
         if (ftruncate(other, lseek(fd, 0, SEEK_END))) {
             abort();
         }
-    } else if (strstr(name, "[eventfd]")) {
-        assert(eventfds_len < MAX_EVENTFDS);
-        eventfds[eventfds_len++] = ready;
-        other = eventfd(poll(&ready, 1, 0), EFD_NONBLOCK);
     } else {
-        other = eventfd(0, EFD_NONBLOCK);
+        other = eventfd(strstr(name, "[eventfd]") && poll(&ready, 1, 0),
+                        EFD_NONBLOCK);
     }
     dup2(other, fd);
     close(other);
@@ -154,6 +149,10 @@ static int64_t work_done(void)
     return now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
 }
 
+static void never(void *opaque)
+{
+}
+
 void solo_begin(int fd)
 {
     CPUState *cpu;
@@ -172,6 +171,9 @@ void solo_begin(int fd)
     CHARDEV_GET_CLASS(console_port)->chr_write = keep_bytes;
     cut_wires();
     thread_pool_is_absent = true;
+    /* Without a handler that has no polling mode, aio_poll() skips the fds. */
+    aio_set_fd_handler(qemu_get_aio_context(), eventfd(0, 0), never, NULL, NULL,
+                       NULL, NULL);
     qemu_guest_random_seed_main("1", &error_abort);
     CPU_FOREACH(cpu) {
         qemu_thread_get_self(cpu->thread);
@@ -230,15 +232,25 @@ void solo_conclude(void)
     g_byte_array_set_size(output, 0);
 }
 
+static void find_ready(struct pollfd *fds)
+{
+    for (int fd = 0; fd < MAX_FDS; fd++) {
+        bool is_ours = fd <= STDERR_FILENO || fd == fileno(requests);
+
+        fds[fd] = (struct pollfd) { is_ours ? -1 : fd, POLLIN };
+    }
+    poll(fds, MAX_FDS, 0);
+}
+
 /* A child uses its parent's eventfds, which are then put back as they were. */
 bool solo_fork(void)
 {
-    struct pollfd after[MAX_EVENTFDS];
+    struct pollfd before[MAX_FDS], after[MAX_FDS];
     eventfd_t unused;
     int status;
     pid_t child;
 
-    poll(eventfds, eventfds_len, 0);
+    find_ready(before);
     console->len = 0;
     child = fork();
     if (!child) {
@@ -251,13 +263,12 @@ bool solo_fork(void)
         outcome = (BranchOutcome) { .ending = BRANCH_ENDING_LOST };
         solo_conclude();
     }
-    memcpy(after, eventfds, eventfds_len * sizeof(*after));
-    poll(after, eventfds_len, 0);
-    for (int i = 0; i < eventfds_len; i++) {
-        if (after[i].revents && !eventfds[i].revents) {
-            eventfd_read(after[i].fd, &unused);
-        } else if (eventfds[i].revents && !after[i].revents) {
-            eventfd_write(after[i].fd, 1);
+    find_ready(after);
+    for (int fd = 0; fd < MAX_FDS; fd++) {
+        if (after[fd].revents > before[fd].revents) {
+            eventfd_read(fd, &unused);
+        } else if (after[fd].revents < before[fd].revents) {
+            eventfd_write(fd, 1);
         }
     }
     console->len = 0;

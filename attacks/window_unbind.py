@@ -54,6 +54,7 @@ def read_rings(guest: Guest, device: Adversary) -> Effect:
         reused = reuse(guest, old, canary, plantings)
         with guest.stopped():
             seen = any(canary in device.read(span) for span in old)
+            reused |= guest.confidential and not guest.reach.mapped()  # its bounce pool never gets another owner
     guest.driver.bind()
     if not (seen or reused):
         raise Mistimed("none of the driver's old pages came to hold the canary")

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dmagate.machine.tables import DEVICES, IOMMUS, PROTECTIONS
 FOLDER = Path(__file__).parent
 HALVES = ("first", "second", "third")  # these make the score
 EXAMPLES = "examples"  # single tests need these
+VALUES = "values"  # these test the sweep of false values, in a kernel with more drivers
 MUTANT = "MUTANT"  # in an edit: true if the kernel was booted with this regression
 OLD = "OLD"  # in an edit's `new`: the old text
 
@@ -81,8 +83,8 @@ def _read(path: Path) -> list[Regression]:
         raise UsageError(f"{path}: {first_problem(error)}") from error
 
 
-def load(folder: Path = FOLDER) -> list[Regression]:
-    files = (path for half in (*HALVES, EXAMPLES) for path in sorted(folder.glob(f"{half}/*.toml")))
+def load(folder: Path = FOLDER, halves: Sequence[str] = (*HALVES, EXAMPLES)) -> list[Regression]:
+    files = (path for half in halves for path in sorted(folder.glob(f"{half}/*.toml")))
     found = [each for path in files for each in _read(path)]
     if repeated := [name for name, count in Counter(each.name for each in found).items() if count > 1]:
         raise UsageError(f"more than one regression is called {repeated[0]}")

@@ -196,7 +196,7 @@ class NicBulk(Bulk):
 
     def failed_maps(self, lender: ModuleLender) -> int:
         """The driver runs out of I/O addresses at each part of a packet in turn, and has to unmap the earlier ones."""
-        if lender.reach.now().bypassed:
+        if lender.reach.now().bypassed or self.driver.session.machine.bounce_pool:
             raise NotApplicable("no IOMMU translates for the device, so it cannot run out of I/O addresses")
         self._rewind()  # what a wrong unwinding does can depend on where the ring stands
         wire, lost = self.driver.session.machine.wires[self.driver.slot.id], 0

@@ -72,6 +72,11 @@ class Guest(Session):
         """In bytes. While a scenario runs, `PAGE` is the same."""
         return self.machine.spec.kernel.page_size
 
+    @property
+    def confidential(self) -> bool:
+        """Whether it has no IOMMU, and its device reaches only the memory that it shares."""
+        return self.machine.spec.protection.shares
+
     def canary(self) -> bytes:
         self.device.journal.note_canary(made := super().canary())
         return made

@@ -105,11 +105,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Horizon:
-    """As `BranchLimits`."""
+    """How long a trial runs."""
 
     until: int
     patience: int
     work: int
+    transfers: int
 
 
 def _functions(symbols: Symbols) -> list[dict[str, int]]:
@@ -155,7 +156,7 @@ class Branch:
             for frame in step.frames
         ]
         play = {"input": b64encode(data).decode(), "frames": frames, "keep": keep, "pauses": list(pauses)}
-        self._lines.send(play=play | vars(Horizon(len(steps) + 1, limit, limit)))
+        self._lines.send(play=play | {"until": len(steps) + 1, "patience": limit, "work": limit})
 
     def play(self, steps: Sequence[Step], *, keep: bool) -> tuple[Outcome, list[Reply]]:
         """With an honest device. Unless it is kept, the next play starts from where this one did."""

@@ -32,6 +32,7 @@ SOURCES = {
 class Harm:
     text: str
     traces: Mapping[str, list[str]]
+    mild: bool = False  # the kernel has only warned
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,12 @@ class Effects:
             if cause.id not in self._usual_breaches
         ]
         if report := first_report(trial.outcome.console, self._spec.architecture):
-            found.append(Harm(f"the kernel reports: {report[0]}", {"the kernel's report": report}))
+            mild = report[0].startswith("WARNING") and trial.outcome.ending != "stopped"
+            found.append(Harm(f"the kernel reports: {report[0]}", {"the kernel's report": report}, mild))
         return found[0] if found else None
 
     def cause(self, trial: Trial, harm: Harm) -> Breach:
-        """A driver may check a value's upper bound and not its lower, so each side is a cause of its own."""
+        """A driver may check one bound and not the other, or warn and then be careful. Each is a cause of its own."""
         value, reader = trial.value, self.reader(trial.value)
         side = "earlier" if trial.earlier else "high" if trial.lie > value.truth else "low"
         where = f"{value.size} bytes at {value.place}"
@@ -108,7 +110,7 @@ class Effects:
         if value.owner:
             shown["lent by"] = traces.trace(self._symbols, value.owner, self._spec.architecture)
         return Breach(
-            id=f"{FALSE_VALUE}:{reader}:{value.place}:{side}".lower(),
+            id=f"{FALSE_VALUE}:{reader}:{value.place}:{side}{':warns' if harm.mild else ''}".lower(),
             title=f"{reader} believes a false value in its device's {SOURCES[value.source]}, and {harm.text}",
             rule=RULE,
             weakness=Weakness.DRIVER,

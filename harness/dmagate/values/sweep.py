@@ -28,6 +28,8 @@ NOT_THE_DRIVER = re.compile(r"_*(dma_pool_|pool_block_|\w+_partition$|read_part_
 EARLIER = 3  # of the values that were true before
 HEADERS = 64  # bytes that a device may count beside a frame's
 DRAWS, MORE_DRAWS = 4, 16  # for a value in a further round, and when one of them has led to something new
+TRANSFERS = 48  # after which a trial of a plain run ends, as a SCSI host asks each of 256 targets
+MANY_BYTES = 4  # that one instruction reads of a buffer, which are then text
 PATIENCE, WORK = SECOND // 2, SECOND // 4  # beyond what the honest device needs
 
 
@@ -94,15 +96,19 @@ class Sweep:
         units = [unit for unit in code.tested_by(spec) if unit.role is Role.DRIVER]
         of_driver = {each.name for each in functions_of(units, symbols, spec.kernel)}
         sites: dict[tuple[object, ...], list[Value]] = {}
+        bytes_read: dict[int, set[int]] = {}
         within = (each for each in self._honest.values if 0 < each.step <= len(self._parts))
         for value in sorted(within, key=lambda each: each.read):
             name, setting_up = symbols.name(value.pc), self._parts[value.step - 1].phase is Phase.SET_UP
             in_frame = value.source == "buffer" and spec.device.kind == "network" and name not in of_driver
-            if not in_frame and not NOT_THE_DRIVER.match(name):
+            if value.source == "buffer" and value.size == 1:
+                bytes_read.setdefault(value.pc, set()).add(value.offset)
+            in_text = len(bytes_read.get(value.pc, ())) > MANY_BYTES
+            if not in_frame and not in_text and not NOT_THE_DRIVER.match(name):
                 sites.setdefault((self._effects.read_at(value), setting_up, value.place), []).append(value)
         return list(sites.values())
 
-    def _horizon(self, value: Value) -> Horizon:
+    def _horizon(self, value: Value, number: int) -> Horizon:
         """A trial of I/O lasts one step more, and one of the set-up until the I/O after it is done."""
         parts, last = self._parts, value.step
         while last < len(parts) and parts[last].phase is Phase.IO:
@@ -110,7 +116,8 @@ class Sweep:
             if parts[value.step - 1].phase is not Phase.SET_UP:
                 break
         begin, end = self._honest.steps[value.step - 1], self._honest.steps[last]
-        return Horizon(last + 1, end.clock - begin.clock + PATIENCE, 3 * (end.work - begin.work) + WORK)
+        patience, work = end.clock - begin.clock + PATIENCE, 3 * (end.work - begin.work) + WORK
+        return Horizon(last + 1, patience, work, TRANSFERS * (1 + 15 * bool(number)))
 
     def _plain(self, site: list[Value]) -> Iterator[tuple[Value, Strategy]]:
         """This depends on no seed, so that two runs can be compared."""
@@ -185,7 +192,7 @@ class Sweep:
         for pause in self._branch.pausing(self._parts, sorted(plans)):
             for value, strategies in plans[pause].values():
                 import time; self._t = time.monotonic()
-                horizon = self._horizon(value)
+                horizon = self._horizon(value, number)
                 if not self._branch.trial(value, None, horizon).heard:
                     raise Inconclusive(f"{self._effects.reader(value)} did not read its value again")
                 subject = Subject(value, partial(self._trial, value, horizon))

@@ -41,7 +41,7 @@ static uint64_t coherent_digest;
 
 static uint32_t events;
 static const uint32List *pauses;
-static bool listing;
+static bool listing, has_written;
 static BranchTrial *trial;
 
 static uint32_t next_event(void)
@@ -392,12 +392,18 @@ static void record(DMATap *tap, hwaddr address, hwaddr length, bool is_write)
     ledger->record(ledger, address, length, is_write);
     if (is_write && phase != UNWATCHED) {
         buffers_written(borrower, address, length, phase == AFTERWARDS);
+        has_written = true;
         solo_yield();
     }
 }
 
 void values_landed(void)
 {
+    if (has_written && trial && !--trial->transfers) {
+        trial->until = 0;
+        solo_limit(qapi_BranchTrial_base(trial));
+    }
+    has_written = false;
     if (phase != UNWATCHED && phase != AFTERWARDS) {
         find_coherent();
     }

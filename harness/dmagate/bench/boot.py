@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dmagate.bench import offload
+from dmagate.bench.caches import Which
 from dmagate.bench.growth import has_grown
 from dmagate.bench.meter import Meter
 from dmagate.bench.pair import Pair
-from dmagate.bench.rows import Row, averaged
+from dmagate.bench.rows import Curve, Row, averaged, averaged_curves
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import why_no_guest
 from dmagate.errors import Inconclusive, Missing, NotApplicable
@@ -33,6 +35,7 @@ class Measured:
     profiles: dict[str, Counter[str]] = field(default_factory=dict)
     problem: str = ""
     skipped: list[str] = field(default_factory=list)
+    curves: list[Curve] = field(default_factory=list)
 
 
 def _measurable(spec: Spec, iotlb: int) -> Spec:
@@ -53,17 +56,19 @@ def _measurable(spec: Spec, iotlb: int) -> Spec:
 
 
 def _peer_of(spec: Spec) -> Spec:
-    return replace(spec, protection=PROTECTIONS[OFF], iommu=IOMMUS[NO_IOMMU], device=spec.peer, append="", bursts=True)
+    device = spec.device if offload.is_on(spec.device) else spec.peer
+    return replace(spec, protection=PROTECTIONS[OFF], iommu=IOMMUS[NO_IOMMU], device=device, append="", bursts=True)
 
 
-def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Measured:
+def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool, simulated: Which) -> Measured:
     outcome, guests, peers = Measured(), GuestCache(), GuestCache()
     where = f"{spec.protection.name}.{spec.device.name}"
     try:
         if reason := why_no_guest(spec):
             raise NotApplicable(reason)
         with plugins.shared(plugins.CountMemory) as (memory, guests.given):
-            meter = Meter(guests.protected_guest(_measurable(spec, iotlb)), memory, profile=profile)
+            guest = guests.protected_guest(_measurable(spec, iotlb))
+            meter = Meter(guest, memory, profile=profile, simulated=simulated)
         subject = Pair(meter, peers.guest(_peer_of(spec))[0]) if "network" in spec.device.can else meter
         for step in steps:
             try:
@@ -74,7 +79,7 @@ def run(spec: Spec, steps: Sequence[Step], *, iotlb: int, profile: bool) -> Meas
                 outcome.problem = f"{where}: {error}"
             if reports := meter.guest.machine.console.reports:
                 raise Inconclusive(f"the kernel reported a bug: {reports[0]}")
-            outcome.rows = list(averaged(meter.rows))
+            outcome.rows, outcome.curves = list(averaged(meter.rows)), list(averaged_curves(meter.curves))
         outcome.profiles = {f"{workload}.{where}": counts for workload, counts in meter.profiles.items()}
     except NotApplicable as error:
         outcome.skipped.append(f"{where}: {error}")
@@ -99,6 +104,7 @@ def confirmed(boot: Callable[[], Measured], baseline: Sequence[Row], margin: flo
     for _ in range(MOST_BOOTS - 1 if first and not outcome.problem else 0):
         again = boot()
         outcome.rows, outcome.problem = [*outcome.rows, *again.rows], again.problem
+        outcome.curves = [*outcome.curves, *again.curves]
         if again.problem or grown(again.rows) == first:
             break
     return outcome

@@ -28,5 +28,5 @@ def labelled(samples: Sequence[Row], runs: int) -> Iterator[Row]:
 
 def has_grown(old: Row, new: Row, margin: float) -> bool:
     """Only the baseline's noise counts, so that a change cannot excuse itself by being erratic."""
-    is_cost = not new.metric.startswith(("iotlb_hits", "bytes_per_", "address_bits"))
+    is_cost = not new.metric.startswith(("iotlb_hits", "bytes_per_", "address_bits", "received_share"))
     return is_cost and new.value - old.value > max(margin * old.value, old.floor) + noise_of(old)

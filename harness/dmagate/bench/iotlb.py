@@ -9,6 +9,7 @@ from dmagate.errors import NotApplicable
 from dmagate.machine.spec import DUT, PEER, Slot
 
 RINGS = (64, 128, 256, 512, 1024)
+NEIGHBOURS = (0, 1, 2)  # streams on the second NIC
 POOL_RING = 2048  # leaves DAMN with far more idle chunks than a small ring needs
 FRAME = 1500
 
@@ -20,11 +21,12 @@ def _resize(pair: Pair, ring: int) -> None:
     pair.link.await_traffic()
 
 
-def misses(pair: Pair, workload: str, ring: int = 256, slots: Sequence[Slot] = (DUT,)) -> None:
+def misses(pair: Pair, workload: str, ring: int = 256, slots: Sequence[Slot] = (DUT,), *, rows: bool = True) -> None:
+    """Without `rows`, it leaves only curves."""
     _resize(pair, ring)
     with pair.streams(["rx"] * len(slots), slots=slots):
         pair.warm_up(max(WARM_UP, ring * FRAME * 1.2))
-        pair.meter.measure(f"iotlb.{workload}", pair.turn, SAMPLE / 2, only="iotlb")
+        pair.meter.measure(f"iotlb.{workload}", pair.turn, SAMPLE / 2, only="iotlb" if rows else ())
 
 
 def rings(pair: Pair, name: str) -> None:
@@ -50,3 +52,6 @@ def sharing(pair: Pair) -> None:
         guest.peer.set_mtu(1500)
     pair.take_other_end(PEER)
     misses(pair, "two-devices", slots=(DUT, PEER))
+    # A ring that fits 64 entries, so that each miss is the neighbour's doing
+    for streams in NEIGHBOURS:
+        misses(pair, f"neighbour.{streams}", RINGS[0], (DUT, *[PEER] * streams), rows=False)

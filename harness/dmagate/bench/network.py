@@ -1,5 +1,8 @@
 """The network workloads of section 6 of the DAMN paper."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from dmagate.architectures.pages import page_size
 from dmagate.bench.pair import MEGABYTE, QUIETLY, Pair, listening
 from dmagate.cell.plan import STRING_MATCH_OPTIONS
@@ -39,7 +42,8 @@ def netfilter(pair: Pair) -> None:
             pair.guest.agent.shell("exec nft flush ruleset")
 
 
-def memcached(pair: Pair) -> None:
+@contextmanager
+def memcached_running(pair: Pair) -> Iterator[None]:
     """As many GETs as SETs."""
     pair.meter.require("memcached", "EVENTFD")
     with pair.running("memcached", "sh.loop", "memccp", "memccat"):
@@ -51,6 +55,11 @@ def memcached(pair: Pair) -> None:
         )
         pair.peer.agent.shell(f"head -c {VALUE_SIZE} /dev/zero >/value; chmod +x /sh.loop; /sh.loop {QUIETLY}")
         pair.warm_up(3 * MEGABYTE)  # until it has all the pages that it needs
+        yield
+
+
+def memcached(pair: Pair) -> None:
+    with memcached_running(pair):
         measure(pair, "memcached")
 
 

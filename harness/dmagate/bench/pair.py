@@ -48,6 +48,7 @@ class Pair:
         if self.link.table.model == "e1000e":
             self.ethtool("-C", "rx-usecs 0")  # its moderation follows the clock, and the relay makes the bursts
         self._relay = Relay(self.guest.machine, peer.machine)
+        meter.traffic = self._relay.own
 
     def take_other_end(self, slot: Slot) -> None:
         ours, theirs = (frames.host(4, slot.number, number) for number in (1, 2))
@@ -63,6 +64,9 @@ class Pair:
             self.guest.agent.write_file(switch, str(number - 1))
         elif number > 1:
             raise self.guest.cpus.why_one()
+
+    def merge_segments(self, payload: int) -> None:
+        self._relay.merged = payload
 
     def warm_up(self, amount: float) -> None:
         self._relay.carry(int(amount), starting=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from dmagate.bench import disk, dmapool, iotlb, network
+from dmagate.bench import corun, disk, dmapool, iotlb, network, offload
 from dmagate.bench.boot import Measured, Step, run
+from dmagate.bench.caches import Which
 from dmagate.bench.rows import Row
 from dmagate.builds import initramfs, programs
 from dmagate.cell.work import Setup
@@ -15,8 +16,13 @@ from dmagate.machine.tables import NO_IOMMU
 
 # The other workloads keep the IOTLB as small as this says; the study's is large enough for a ring to fit.
 IOTLB, STUDY_IOTLB = 64, 256
-PROGRAMS = {"memcached": ("memcached", "memccp", "memccat", "ethtool"), "nvme": ("fio",), "dmapool": ()}
 NETWORK_PROGRAMS = ("iperf3", "ethtool")
+PROGRAMS: dict[str, tuple[str, ...]] = {
+    "memcached": ("memcached", "memccp", "memccat", "ethtool"),
+    "offload": ("iperf3", "memcached", "memccp", "memccat"),
+    "corun": ("iperf3", corun.PROGRAM),
+    "nvme": ("fio",),
+}
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,15 @@ class Boot:
     append: str = ""
     devices: str = "every NIC"
     iotlb: int = IOTLB
+    simulated: Which = Which.NONE
 
 
 def _study(name: str, protection: str, append: str = "") -> Boot:
-    return Boot(name, protection, append, "one NIC", STUDY_IOTLB)
+    return Boot(name, protection, append, "one NIC", STUDY_IOTLB, Which.IOMMU)
+
+
+def _offloading(protection: str | None = None, append: str = "") -> Boot:
+    return Boot("offload", protection, append, "offloading NIC", simulated=Which.LLC | Which.IOMMU)
 
 
 HUGE = "iommu.damn_huge=1"
@@ -47,6 +58,13 @@ STEPS: list[tuple[str, Boot, Step]] = [
     ("memory", Boot("others", devices="one NIC"), network.memory),
     ("memcached", Boot("others", devices="one NIC"), network.memcached),
     ("huge", Boot("huge", "damn", HUGE), partial(network.tcp, name="tcp-both", mtu=9000, cpus=2, suffix=".huge")),
+    *(
+        ("offload", _offloading(), partial(offload.tcp, way=way, cpus=cpus))
+        for way, cpus in (("rx", 1), ("tx", 1), ("rx", 2), ("tx", 2), ("both", 2))
+    ),
+    ("offload", _offloading(), offload.memcached),
+    ("offload", _offloading("damn", HUGE), partial(offload.tcp, way="both", cpus=2, suffix=".huge")),
+    ("corun", _offloading(), corun.search),
     ("nvme", Boot("nvme", devices="disk"), disk.fio),
     ("iotlb", _study("4k", "damn"), partial(iotlb.rings, name="4k-pages")),
     ("iotlb", _study("4k", "damn"), partial(iotlb.reuse, name="stack")),
@@ -62,14 +80,18 @@ STEPS: list[tuple[str, Boot, Step]] = [
     ),
 ]
 WORKLOADS = (*dict.fromkeys(name for name, _, _ in STEPS), "dmapool")
+NEWER = ("offload", "corun")  # than the releases whose bench.json has no machine
 
 
 def workload_of(row: Row) -> str:
-    return "huge" if row.workload.endswith(".huge") else row.workload.partition(".")[0].removesuffix("-growth")
+    name = row.workload.partition(".")[0].removesuffix("-growth")
+    return "huge" if name == "tcp-both" and row.workload.endswith(".huge") else name
 
 
 def _devices_of(boot: Boot, devices: Sequence[str], setup: Setup) -> list[str]:
     fitting = [name for name in devices if ("disk" in setup.tables.devices[name].can) == (boot.devices == "disk")]
+    if boot.devices == "offloading NIC":
+        return [name for name in fitting if offload.fits(setup.tables.devices[name])][:1]
     return fitting[:1] if boot.devices == "one NIC" else fitting
 
 
@@ -79,7 +101,7 @@ def _programs_of(workload: str) -> tuple[str, ...]:
 
 def _fetch(name: str) -> dict[str, Path] | SetupError:
     try:
-        return programs.files_of([name])
+        return corun.files() if name == corun.PROGRAM else programs.files_of([name])
     except SetupError as error:
         return error
 
@@ -114,7 +136,9 @@ def tasks(
             for protection in (name for name in protections if boot.protection in (None, name)):
                 iommu = "intel" if setup.tables.protections[protection].iommu or boot.protection else NO_IOMMU
                 spec = equipped.spec(protection, device, iommu, f"{boot.append} {append}")
-                yield partial(run, spec, steps, iotlb=boot.iotlb, profile=profile)
+                if boot.devices == "offloading NIC":
+                    spec = replace(spec, device=offload.turned_on(spec.device))
+                yield partial(run, spec, steps, iotlb=boot.iotlb, profile=profile, simulated=boot.simulated)
     yield from (partial(Measured, problem=problem) for problem in lost.values())
     if "dmapool" in workloads:
         yield from dmapool.tasks(setup, protections, append)

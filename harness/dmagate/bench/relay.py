@@ -9,10 +9,12 @@ The measured guest's clock moves one step a turn, so its timers do not depend on
 import os
 import struct
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 
+from dmagate.bench.segments import is_bare_ack, merge, tcp_payload
 from dmagate.errors import GuestLost, Inconclusive, Mistimed
+from dmagate.machine.spec import DUT
 from dmagate.machine.vm import Machine
 
 BURST = 66 << 10  # 64 KiB of payload with its headers, as a NIC with LRO would deliver
@@ -59,40 +61,38 @@ def await_quiet(machine: Machine) -> None:
         raise GuestLost(f"the guest did not go idle within {machine.spec.limits.step:g} s")
 
 
-def tcp_payload(frame: bytes) -> int:
-    """scapy would take longer for this than the guest takes for the packet."""
-    if len(frame) < 54 or frame[12:15] != b"\x08\x00\x45" or frame[23] != 6:
-        return 0
-    return int.from_bytes(frame[16:18], "big") - 20 - 4 * (frame[46] >> 4)
-
-
-def is_bare_ack(frame: bytes) -> bool:
-    return frame[23:24] == b"\x06" and frame[47:48] == b"\x10" and not tcp_payload(frame)
-
-
 class Relay:
     def __init__(self, measured: Machine, peer: Machine) -> None:
         self._measured = measured
         self._ways = [(measured, peer), (peer, measured)]
         # By receiver, then by wire and ports. Streams that shared a burst would fall into step by chance.
         self._waiting = {machine: defaultdict[tuple[str, bytes], deque[bytes]](deque) for machine in (measured, peer)}
+        self.merged = 0  # if set, segments are merged up to this payload, and a burst ends with a full one
         self.bytes = self.packets = 0  # of TCP payload, that the measured guest has sent or been given
+        self.own = Counter[str](own_payload=0, own_packets=0, own_received=0)  # the same, on the device under test
         self.busy_ports = set[int]()  # of the streams that have sent a full segment
 
     def _burst(self, waiting: deque[bytes]) -> list[bytes]:
         burst, size = list[bytes](), 0
+        if self.merged:
+            merge(waiting, self.merged)
         while waiting and (size := size + len(waiting[0])) <= BURST:
             # How many a peer sends depends on its clock, and the last says all that the others do.
             if burst and is_bare_ack(burst[-1]) and is_bare_ack(waiting[0]):
                 burst.pop()
             burst.append(waiting.popleft())
+            if self.merged and tcp_payload(burst[-1]) == self.merged:
+                break
         return burst
 
-    def _count(self, burst: list[bytes]) -> None:
+    def _count(self, wire: str, burst: list[bytes], *, received: bool) -> None:
         payloads = [payload for frame in burst if (payload := tcp_payload(frame))]
         self.busy_ports.update(*(struct.unpack_from(">2H", frame, 34) for frame in burst if len(frame) > 1400))
         self.bytes += sum(payloads)
         self.packets += len(payloads)
+        if wire == DUT.id:
+            self.own.update(own_payload=sum(payloads), own_packets=len(payloads))
+            self.own.update(own_received=sum(payloads) if received else 0)
 
     def _wait(self, machine: Machine, *, starting: bool) -> None:
         """A program that is starting may spin until its peer answers, and a driver until the clock moves."""
@@ -107,12 +107,12 @@ class Relay:
             sender.board.drain()
             for name, wire in sender.wires.items():
                 sent = list(iter(wire.next_frame, None))
-                self._count(sent if sender is self._measured else [])
+                self._count(name, sent if sender is self._measured else [], received=False)
                 for frame in sent:
                     self._waiting[receiver][name, frame[34:38]].append(frame)
             for (name, _), waiting in sorted(self._waiting[receiver].items()):
                 if burst := self._burst(waiting):
-                    self._count(burst if receiver is self._measured else [])
+                    self._count(name, burst if receiver is self._measured else [], received=True)
                     receiver.wires[name].send(*burst)
                     self._wait(receiver, starting=starting)
                     passed = True

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean, median
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from dmagate.results.model import Claims, KernelId, Model
 from dmagate.results.store import load_as, save_as
@@ -13,6 +13,7 @@ from dmagate.results.store import load_as, save_as
 FILE = "bench.json"
 
 Kind = Literal["counted", "timed", "modelled"]
+Bound = Literal["core", "queue", "memory", "device", "link"]
 
 
 class Row(Model):
@@ -31,6 +32,7 @@ class Row(Model):
         allow_inf_nan=False,
         description="Set on a counted figure that does not repeat: its measured range between boots, in its unit.",
     )
+    bound: Bound | None = Field(default=None, description="Of a modelled rate: what allows the least.")
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -42,6 +44,24 @@ class Row(Model):
         return 0.02 if self.unit.startswith("1/") else 0.005
 
 
+class Curve(Model):
+    """A count in a simulated cache, at each of its sizes. The model reads these, and no baseline limits them."""
+
+    workload: str
+    protection: str
+    device: str
+    metric: str
+    unit: str
+    kind: Literal["counted"] = "counted"
+    points: dict[PositiveInt, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(
+        min_length=1, description="By size: in bytes for the last-level cache, and in entries for the IOMMU's caches."
+    )
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.workload, self.device, self.metric, self.protection
+
+
 class Bench(Model):
     format: Literal[1]
     complete: bool = True
@@ -49,7 +69,9 @@ class Bench(Model):
     problems: list[str] = Field(default=[], description="Why something could not be measured.")
     skipped: list[str] = Field(default=[], description="The static facts that ruled something out.")
     claims: dict[str, Claims] = Field(default={}, description="By protection.")
+    machine: dict[str, float] = Field(default={}, description="The constants behind the modelled figures.")
     rows: list[Row]
+    curves: list[Curve] = []
 
     @property
     def counted(self) -> dict[tuple[str, ...], Row]:
@@ -65,6 +87,15 @@ def averaged(samples: Iterable[Row]) -> Iterator[Row]:
         mean = fmean(values)
         spread = round((max(values) - min(values)) / (mean or 1), 4) if len(values) > 1 else alike[0].spread
         yield alike[0].model_copy(update={"value": float(f"{median(values):.5g}"), "spread": spread})
+
+
+def averaged_curves(samples: Iterable[Curve]) -> Iterator[Curve]:
+    groups: dict[tuple[str, ...], list[Curve]] = {}
+    for curve in samples:
+        groups.setdefault(curve.key, []).append(curve)
+    for _, alike in sorted(groups.items()):
+        points = {size: float(f"{median(each.points[size] for each in alike):.4g}") for size in alike[0].points}
+        yield alike[0].model_copy(update={"points": points})
 
 
 def load(path: Path) -> Bench:

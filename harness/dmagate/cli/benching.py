@@ -87,12 +87,13 @@ def bench(
         left_out -= len(earlier.rows)
         work = [partial(confirmed, boot, earlier.rows, margin / 100) for boot in work]
 
-    tested, samples = common.identify(setup.kernel), list[rows.Row]()
+    tested, samples, curves = common.identify(setup.kernel), list[rows.Row](), list[rows.Curve]()
     found = rows.Bench(format=1, complete=False, kernel=tested, claims=common.claims(tables), rows=[])
     judge = partial(benches.judge, found, earlier, margin, named, left_out)
 
     def deliver(outcome: Measured) -> None:
         samples.extend(outcome.rows)
+        curves.extend(outcome.curves)
         found.problems += filter(None, [outcome.problem])
         found.skipped = sorted({*found.skipped, *outcome.skipped})
         for name, counts in outcome.profiles.items():
@@ -104,6 +105,7 @@ def bench(
             dispatch.boots(f"measuring in {count(len(work), 'boot')}", setup, work, jobs, deliver)
             found.complete = not found.problems
         finally:
+            found.curves = list(rows.averaged_curves(curves))
             measured = list(growth.labelled(samples, runs))
             found.rows = costs.in_order([*measured, *model.modelled(measured)], found)
             files.write_costs(found, out)

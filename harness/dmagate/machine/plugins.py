@@ -32,11 +32,30 @@ def ranges(found: Iterable[tuple[int, int, int]]) -> "ctypes.Array[Range]":
 
 
 class Counts(Structure):
-    _fields_ = _words("instructions", "moved", "bounced", "maps", "unmaps", "bouncing")
+    _fields_ = _words("instructions", "moved", "bounced", "maps", "unmaps", "loans", "bouncing")
 
 
 class Block(Structure):
     _fields_ = _words("pc", "instructions")
+
+
+CPUS = 4
+Sizes = c_uint64 * 16
+
+
+class LlcCounts(Structure):
+    """By CPU, and then for all devices."""
+
+    _fields_ = (
+        ("sizes", Sizes),
+        ("reads", Sizes * (CPUS + 1)),
+        ("writes", Sizes * (CPUS + 1)),
+        ("scattered", Sizes * CPUS),
+    )
+
+
+class IotlbCounts(Structure):
+    _fields_ = (("sizes", Sizes), *_words("domain"), ("misses", Sizes * 5))
 
 
 class CountMemory(Structure):
@@ -44,8 +63,11 @@ class CountMemory(Structure):
         *_words("state", "profile"),
         ("map", Entries),
         ("unmap", Entries),
+        ("lend", Entries),
         ("code", Ranges),
-        ("counts", Counts * 4),
+        ("counts", Counts * CPUS),
+        ("llc", LlcCounts),
+        ("iotlb", IotlbCounts),
         ("blocks", Block * (1 << 18)),
     )
 

@@ -382,7 +382,7 @@ static void device_acted(enum qemu_plugin_dma_event event, int domain,
         if (domain < 0 || domain == shared->domain) {
             reach_invalidated(first, last);
         }
-    } else {
+    } else if (event == QEMU_PLUGIN_DMA_WRITTEN) {
         for (; first <= last; first = (first | (PAGE_BYTES - 1)) + 1) {
             uint64_t pfn = first >> PAGE_SHIFT;
             uint64_t end = MIN(last, first | (PAGE_BYTES - 1));

@@ -9,6 +9,7 @@ from dmagate.errors import NotApplicable
 from dmagate.machine.spec import DUT, PEER, Slot
 
 RINGS = (64, 128, 256, 512, 1024)
+SMALL_RINGS, SMALL_BURST = (64, 80, 128, 256), 12 << 10
 NEIGHBOURS = (0, 1, 2)  # streams on the second NIC
 POOL_RING = 2048  # leaves DAMN with far more idle chunks than a small ring needs
 FRAME = 1500
@@ -21,12 +22,11 @@ def _resize(pair: Pair, ring: int) -> None:
     pair.link.await_traffic()
 
 
-def misses(pair: Pair, workload: str, ring: int = 256, slots: Sequence[Slot] = (DUT,), *, rows: bool = True) -> None:
-    """Without `rows`, it leaves only curves."""
+def misses(pair: Pair, workload: str, ring: int = 256, slots: Sequence[Slot] = (DUT,)) -> None:
     _resize(pair, ring)
     with pair.streams(["rx"] * len(slots), slots=slots):
         pair.warm_up(max(WARM_UP, ring * FRAME * 1.2))
-        pair.meter.measure(f"iotlb.{workload}", pair.turn, SAMPLE / 2, only="iotlb" if rows else ())
+        pair.meter.measure(f"iotlb.{workload}", pair.turn, SAMPLE / 2, only="iotlb")
 
 
 def rings(pair: Pair, name: str) -> None:
@@ -52,6 +52,28 @@ def sharing(pair: Pair) -> None:
         guest.peer.set_mtu(1500)
     pair.take_other_end(PEER)
     misses(pair, "two-devices", slots=(DUT, PEER))
-    # A ring that fits 64 entries, so that each miss is the neighbour's doing
+
+
+def _curves(pair: Pair, workload: str, ring: int, slots: Sequence[Slot] = (DUT,)) -> None:
+    """A forwarder frees each buffer at once. With large bursts, even the smallest ring would use over 64 pages."""
+    _resize(pair, ring)
+    with pair.streams(["rx"] * len(slots), slots=slots):
+        pair.warm_up(WARM_UP / 2)  # which also opens the window
+        with pair.bursts_of(SMALL_BURST):
+            pair.meter.measure(f"iotlb.{workload}", pair.turn, ring * FRAME * 2 * len(slots), only=())
+
+
+def rates_by_ring(pair: Pair, name: str) -> None:
+    for ring in SMALL_RINGS:
+        _curves(pair, f"rate.{name}.{ring}", ring)
+
+
+def rate_of_reuse(pair: Pair, name: str) -> None:
+    """After `reuse`, which fills the pool."""
+    _curves(pair, f"rate.{name}", RINGS[0])
+
+
+def neighbours(pair: Pair) -> None:
+    """After `sharing`, which sets the second NIC up. The first one's ring fits, so each miss is the other's doing."""
     for streams in NEIGHBOURS:
-        misses(pair, f"neighbour.{streams}", RINGS[0], (DUT, *[PEER] * streams), rows=False)
+        _curves(pair, f"neighbour.{streams}", RINGS[0], (DUT, *[PEER] * streams))

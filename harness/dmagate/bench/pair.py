@@ -68,6 +68,14 @@ class Pair:
     def merge_segments(self, payload: int) -> None:
         self._relay.merged = payload
 
+    @contextmanager
+    def bursts_of(self, size: int) -> Iterator[None]:
+        usual, self._relay.burst = self._relay.burst, size
+        try:
+            yield
+        finally:
+            self._relay.burst = usual
+
     def warm_up(self, amount: float) -> None:
         self._relay.carry(int(amount), starting=True)
 

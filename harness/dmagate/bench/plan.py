@@ -45,7 +45,7 @@ def _offloading(protection: str | None = None, append: str = "") -> Boot:
     return Boot("offload", protection, append, "offloading NIC", simulated=Which.LLC | Which.IOMMU)
 
 
-HUGE = "iommu.damn_huge=1"
+HUGE, QUEUE = "iommu.damn_huge=1", "dma_testing.queue_chunks=1"
 # In this order, since virtio-net sizes its buffers by the packets that it has seen.
 STEPS: list[tuple[str, Boot, Step]] = [
     *(
@@ -69,8 +69,13 @@ STEPS: list[tuple[str, Boot, Step]] = [
     ("iotlb", _study("4k", "damn"), partial(iotlb.rings, name="4k-pages")),
     ("iotlb", _study("4k", "damn"), partial(iotlb.reuse, name="stack")),
     ("iotlb", _study("4k", "damn"), iotlb.sharing),
+    ("iotlb", _study("4k", "damn"), iotlb.neighbours),
+    ("iotlb", _study("4k", "damn"), partial(iotlb.rate_of_reuse, name="stack")),
+    ("iotlb", _study("4k", "damn"), partial(iotlb.rates_by_ring, name="4k-pages")),
     ("iotlb", _study("2m", "damn", HUGE), partial(iotlb.rings, name="2m-pages")),
-    ("iotlb", _study("queue", "damn", "dma_testing.queue_chunks=1"), partial(iotlb.reuse, name="queue")),
+    ("iotlb", _study("2m", "damn", HUGE), partial(iotlb.rates_by_ring, name="2m-pages")),
+    ("iotlb", _study("queue", "damn", QUEUE), partial(iotlb.reuse, name="queue")),
+    ("iotlb", _study("queue", "damn", QUEUE), partial(iotlb.rate_of_reuse, name="queue")),
     ("iotlb", _study("low", "strict"), partial(iotlb.addresses, name="low-addresses")),
     ("iotlb", _study("high", "strict", "iommu.forcedac=1"), partial(iotlb.addresses, name="high-addresses")),
     (

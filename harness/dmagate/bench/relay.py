@@ -67,6 +67,7 @@ class Relay:
         self._ways = [(measured, peer), (peer, measured)]
         # By receiver, then by wire and ports. Streams that shared a burst would fall into step by chance.
         self._waiting = {machine: defaultdict[tuple[str, bytes], deque[bytes]](deque) for machine in (measured, peer)}
+        self.burst = BURST
         self.merged = 0  # if set, segments are merged up to this payload, and a burst ends with a full one
         self.bytes = self.packets = 0  # of TCP payload, that the measured guest has sent or been given
         self.own = Counter[str](own_payload=0, own_packets=0, own_received=0)  # the same, on the device under test
@@ -76,7 +77,7 @@ class Relay:
         burst, size = list[bytes](), 0
         if self.merged:
             merge(waiting, self.merged)
-        while waiting and (size := size + len(waiting[0])) <= BURST:
+        while waiting and (size := size + len(waiting[0])) <= self.burst:
             # How many a peer sends depends on its clock, and the last says all that the others do.
             if burst and is_bare_ack(burst[-1]) and is_bare_ack(waiting[0]):
                 burst.pop()

@@ -71,7 +71,7 @@ class Bench(Model):
     claims: dict[str, Claims] = Field(default={}, description="By protection.")
     machine: dict[str, float] = Field(default={}, description="The constants behind the modelled figures.")
     rows: list[Row]
-    curves: list[Curve] = []
+    curves: list[Curve] = Field(default=[], description="What the model needs beyond the rows.")
 
     @property
     def counted(self) -> dict[tuple[str, ...], Row]:

@@ -1,4 +1,4 @@
-"""`bench`."""
+"""`bench` and `figures`."""
 
 import math
 from collections import Counter
@@ -8,18 +8,25 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from dmagate.bench import growth, model, rows
+from dmagate.bench import experiments, growth, hardware, paper, rows
 from dmagate.bench.boot import Measured, confirmed
-from dmagate.bench.plan import WORKLOADS, tasks, workload_of
+from dmagate.bench.plan import NEWER, WORKLOADS, tasks, workload_of
 from dmagate.cell import dispatch, plan
 from dmagate.cli import additions, cmdline, common, defining, options, outputs
 from dmagate.cli.ending import Done, failure_stands
 from dmagate.cli.selection import Guests
 from dmagate.errors import UsageError
 from dmagate.gate import benches
+from dmagate.gate.cases import Exit
+from dmagate.host import progress
 from dmagate.host.files import write_atomically
-from dmagate.reports import costs, files
+from dmagate.reports import agreement, costs, files
 from dmagate.reports.topic import count
+
+MachineOption = Annotated[
+    list[Path] | None,
+    Option("--machine", metavar="FILE", help="A TOML file of your machine's constants, for the modelled figures."),
+]
 
 
 def _write_profile(path: Path, counts: Counter[str]) -> None:
@@ -34,6 +41,15 @@ def _load_baseline(path: Path) -> rows.Bench:
     if twice := [key for key, count in Counter(row.key for row in baseline.rows).items() if count > 1]:
         raise UsageError(f"the baseline {path} has the figure {', '.join(twice[0])} twice")
     return baseline
+
+
+def _modelled(bench: rows.Bench, machine: hardware.Hardware) -> list[rows.Row]:
+    """Put the machine's figures in place of any others. Returns them all, with those that are not to be shown."""
+    measured = [row for row in bench.rows if row.kind != "modelled"]
+    modelled = experiments.modelled(measured, bench.curves, machine)
+    shown = paper.published(modelled, beside=machine == hardware.of_the_paper())
+    bench.rows, bench.machine = costs.in_order([*measured, *shown], bench), machine.model_dump()
+    return modelled
 
 
 def bench(
@@ -54,6 +70,7 @@ def bench(
     margin: Annotated[float, Option(metavar="PERCENT", min=0, help="By how much a counted cost may grow.")] = 5,
     runs: Annotated[int, Option(min=1, max=100, help="Boot each guest this often, and report the spread.")] = 1,
     profile: Annotated[bool, Option("--profile", help="Also write each workload's instructions by function.")] = False,
+    machines: MachineOption = None,
     jobs: options.JobsOption = None,
 ) -> None:
     """Count what each protection costs, and write bench.json, tables and figures."""
@@ -68,6 +85,10 @@ def bench(
     selection.note_unused()
     baseline = options.only("--baseline", baselines)
     earlier = _load_baseline(baseline) if baseline else None
+    if earlier and not earlier.machine and not workloads:
+        names = [name for name in names if name not in NEWER]
+        progress.console.print(f"Note: the baseline is older than {' and '.join(NEWER)}, which are left out")
+    machine = hardware.load(options.only("--machine", machines))
     if not math.isfinite(margin):
         raise UsageError("--margin has to be a number")
     outputs.BENCH.check(out, baseline)
@@ -106,8 +127,8 @@ def bench(
             found.complete = not found.problems
         finally:
             found.curves = list(rows.averaged_curves(curves))
-            measured = list(growth.labelled(samples, runs))
-            found.rows = costs.in_order([*measured, *model.modelled(measured)], found)
+            found.rows = list(growth.labelled(samples, runs))
+            _modelled(found, machine)
             files.write_costs(found, out)
         outputs.BENCH.drop_outdated(out)
     judgement = judge()
@@ -115,3 +136,20 @@ def bench(
         files.write(costs.report(judgement), files.BENCH, out)
     costs.show(judgement, files.results_in(out))
     raise Done(judgement.exit)
+
+
+def figures(
+    source: Annotated[Path, Argument(metavar="[BENCH]", help="A bench.json, or its folder.")] = Path("dmagate-out"),
+    machines: MachineOption = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the folder paper/ goes.")] = Path("dmagate-out"),
+) -> None:
+    """Draw the papers' figures from a bench's counts, with their points beside ours. It boots nothing."""
+    machine, found = hardware.load(options.only("--machine", machines)), rows.load(source)
+    outputs.BENCH.check(out, None)
+    modelled = _modelled(found, machine)
+    from dmagate.reports import plates  # matplotlib takes a second to load
+
+    drawn = plates.write(found, out / "paper")
+    is_the_papers = machine == hardware.of_the_paper()
+    agreement.show(found, modelled if is_the_papers else [], drawn, plates.NEEDS, out / "paper")
+    raise Done(Exit.PASSED if drawn else Exit.NOTHING_APPLIES)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -22,8 +23,13 @@ CAVEAT = (
     "Counts of what the kernel does carry over to hardware. IOTLB hits and misses do not: they come from QEMU's model. "
     "Timed figures follow the emulation's clock, and modelled ones a formula."
 )
+CONDITIONS = (
+    "The workloads offload and corun have TSO and LRO, as the DAMN paper had. The other streams have no LRO, and at "
+    "MTU 1500 the paper's hardware lost about twice as much to deferred and strict as the model says."
+)
+BOUNDS = "A modelled rate is followed by what binds it. A figure in which the model misses the paper is left out."
 # The files have these too.
-MINOR = re.compile("bytes_per_(packet|request)|unmaps_|iotlb_hits_")
+MINOR = re.compile("bytes_per_(packet|request)|unmaps_|iotlb_hits_|received_share|search_instructions")
 LATEX = {char: rf"\{char}" for char in "#$%&_{}"} | {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
 
 
@@ -54,7 +60,8 @@ def _cell(row: Row | None, usual_kind: str) -> str:
         return ""
     value = f"{row.value:.0f}" if row.value >= 1000 else f"{row.value:.3g}"
     value += " (noisy)" if row.noise else ""
-    return value + (f" ({row.kind})" if row.kind != usual_kind else "") + (f" [{row.paper:.2f}]" if row.paper else "")
+    value += f" ({row.kind})" if row.kind != usual_kind else ""
+    return value + (f" {row.bound}" if row.bound else "") + (f" [{row.paper:.3g}]" if row.paper else "")
 
 
 def grids(bench: Bench) -> list[Grid]:
@@ -97,6 +104,11 @@ def gaps(bench: Bench) -> list[str]:
     ]
 
 
+def notes(bench: Bench) -> list[str]:
+    """How to read the modelled rates."""
+    return [BOUNDS, CONDITIONS] if any(row.bound for row in bench.rows) else []
+
+
 def summary(judgement: Judgement[Bench]) -> str:
     if judgement.exit is Exit.NOTHING_APPLIES:
         return "None of these workloads applies to this kernel, protection and device."
@@ -112,21 +124,25 @@ def report(judgement: Judgement[Bench]) -> Report:
     for grid in (each for each in grids(judgement.results) if not MINOR.match(each.metric)):
         headings, *rows = ([*map(code, line)] for line in (grid.headings, *grid.lines))
         lines += ["", f"### {code(grid.title)}", "", *table(headings, rows)]
-    return Report(judgement, "bench", summary(judgement), [*lines, "", CAVEAT])
+    return Report(judgement, "bench", summary(judgement), [*lines, "", CAVEAT, *notes(judgement.results)])
 
 
-def show(judgement: Judgement[Bench], results: Results | None = None) -> None:
-    console, bench = terminal.stdout(), judgement.results
+def show_grids(console: Console, bench: Bench) -> None:
     for grid in (each for each in grids(bench) if not MINOR.match(each.metric)):
         shown = Table(*grid.headings, box=None, pad_edge=False)
         for line in grid.lines:
             shown.add_row(*line)
         console.print(Text(f"\n{grid.title}", "bold"))
         terminal.print_table(console, shown)
+
+
+def show(judgement: Judgement[Bench], results: Results | None = None) -> None:
+    console, bench = terminal.stdout(), judgement.results
+    show_grids(console, bench)
     console.print()
     terminal.print_sections(console, choices.of_bench(bench, results))
     grown = (case.why for case in judgement.having(Status.FAILS))
-    for message in (CAVEAT, *gaps(bench), *filter(None, [spread(bench)]), *grown):
+    for message in (CAVEAT, *notes(bench), *gaps(bench), *filter(None, [spread(bench)]), *grown):
         console.print(plain(message))
     terminal.conclude(console, judgement, summary(judgement), keep="\n")
 

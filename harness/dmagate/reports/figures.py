@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle
 from statistics import geometric_mean
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from dmagate.bench.rows import Bench, Row
 from dmagate.reports.costs import place_of
+from dmagate.reports.prices import OFFLOADED, STREAMS
 from dmagate.results.model import Results, Verdict
 
 STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dmagate", "text.parse_math": False, "font.size": 9}
@@ -24,7 +26,6 @@ svg { fill: #e6edf3 }
 # No series is told from another by its colour alone.
 HATCHES = ("", "///", "...", "xxx", "---", "\\\\\\", "ooo", "+++")
 MARKERS = "osD^vPX*"
-STREAMS = ("tcp-rx", "tcp-tx")
 # The workloads whose names end in a number, with the metric to draw over it
 SERIES = {
     "netfilter": ("instructions_per_byte", "bytes of each packet that a rule reads"),
@@ -34,14 +35,15 @@ SERIES = {
 }
 
 
-def _colour(protection: str, bench: Bench) -> str:
+def colour_of(protection: str, bench: Bench) -> str:
     return f"C{place_of(protection, bench)}"
 
 
-def _svg(draw: Callable[..., None], panels: int = 1, width: float = 9) -> str:
+def svg(draw: Callable[..., None], panels: int = 1, width: float = 9, *, alike: bool = True) -> str:
+    """`draw` gets each panel's axes. Panels that are `alike` share their scale."""
     with rc_context(STYLE):
         figure, text = Figure((width, 3.6), layout="constrained"), io.StringIO()
-        axes = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
+        axes = figure.subplots(1, panels, sharey=alike, squeeze=False)[0]
         draw(*axes)
         for each in axes:
             each.spines[["top", "right"]].set_visible(False)
@@ -49,8 +51,8 @@ def _svg(draw: Callable[..., None], panels: int = 1, width: float = 9) -> str:
     return text.getvalue().replace("</svg>", f"{DARK}\n</svg>")
 
 
-def _relative(bench: Bench, metric: str) -> dict[str, float]:
-    rows = [row for row in bench.rows if row.workload in STREAMS and row.metric == metric and row.value > 0]
+def _relative(bench: Bench, metric: str, workloads: Sequence[str] = STREAMS) -> dict[str, float]:
+    rows = [row for row in bench.rows if row.workload in workloads and row.metric == metric and row.value > 0]
     unprotected = {row.key[:2]: row.value for row in rows if row.protection == "off"}
     ratios: dict[str, list[float]] = {}
     for row in rows:
@@ -82,7 +84,7 @@ def exposure_against_cost(bench: Bench, results: Results | None) -> str | None:
 
     def panel(axes: Axes, costs: Mapping[str, float], label: str) -> None:
         for protection, cost in costs.items():
-            axes.scatter(cost, exposure[protection], 50, _colour(protection, bench))
+            axes.scatter(cost, exposure[protection], 50, colour_of(protection, bench))
             offset = (-12, -14) if protection == "damn" else (7, -3)  # it lies beside shadow
             axes.annotate(protection, (cost, exposure[protection]), offset, textcoords="offset points")
         axes.set_xlabel(f"{label}, as a multiple of off's")
@@ -90,11 +92,13 @@ def exposure_against_cost(bench: Bench, results: Results | None) -> str | None:
 
     def draw(left: Axes, right: Axes) -> None:
         panel(left, instructions, "counted instructions per TCP byte")
-        cycles = {name: 1 / value for name, value in _relative(bench, "relative_throughput").items()}
-        panel(right, cycles, "modelled cycles per TCP byte")
+        offloaded = _relative(bench, "relative_throughput", OFFLOADED)
+        speeds = offloaded or _relative(bench, "relative_throughput")
+        label = f"modelled time per byte {'with' if offloaded else 'without'} LRO"
+        panel(right, {name: 1 / value for name, value in speeds.items()}, label)
         left.set_ylabel(meaning)
 
-    return _svg(draw, 2)
+    return svg(draw, 2)
 
 
 def _bars(bench: Bench, rows: Sequence[Row]) -> str:
@@ -105,7 +109,7 @@ def _bars(bench: Bench, rows: Sequence[Row]) -> str:
     def draw(axes: Axes) -> None:
         for row in rows:
             place = groups.index(row.key[:2]) + (protections.index(row.protection) + 0.5) / (len(protections) + 1)
-            colour = _colour(row.protection, bench)
+            colour = colour_of(row.protection, bench)
             hatch = HATCHES[place_of(row.protection, bench) % len(HATCHES)]
             axes.bar(place, row.value, 1 / (len(protections) + 1), color=colour, hatch=hatch, label=row.protection)
             if row.paper:
@@ -118,29 +122,32 @@ def _bars(bench: Bench, rows: Sequence[Row]) -> str:
         )
         axes.set_ylabel(f"{rows[0].metric} ({rows[0].kind})")
 
-    return _svg(draw, width=3 + 1.5 * len(groups))
+    return svg(draw, width=3 + 1.5 * len(groups))
 
 
-def _lines(bench: Bench, rows: Sequence[Row], label: str) -> str:
+def draw_lines(axes: Axes, bench: Bench, rows: Sequence[Row], label: str) -> None:
+    """Over the number that ends each workload's name."""
     lines: dict[tuple[str, str], list[tuple[int, float]]] = {}
     for row in rows:
         name, _, number = row.workload.rpartition(".")
         lines.setdefault((row.protection, name.partition(".")[2]), []).append((int(number), row.value))
 
-    def draw(axes: Axes) -> None:
-        for ((protection, variant), points), marker in zip(lines.items(), cycle(MARKERS)):
-            colour = None if variant else _colour(protection, bench)
-            axes.plot(*zip(*points, strict=True), f"{marker}-", color=colour, label=f"{protection} {variant}")
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(
-            xlabel=label,
-            ylabel=f"{rows[0].metric} ({rows[0].kind})",
-            ylim=(0, 1.08 * max(row.value for row in rows) or 1),
-        )
-        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    for ((protection, variant), points), marker in zip(lines.items(), cycle(MARKERS)):
+        colour = None if variant else colour_of(protection, bench)
+        axes.plot(*zip(*points, strict=True), f"{marker}-", color=colour, label=f"{protection} {variant}")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(
+        xlabel=label,
+        ylabel=f"{rows[0].metric} ({rows[0].kind})",
+        ylim=(0, 1.08 * max(row.value for row in rows) or 1),
+    )
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
-    return _svg(draw, width=6.5)
+
+def numbered(bench: Bench, prefix: str, metric: str) -> list[Row]:
+    rows = (row for row in bench.rows if row.metric == metric and row.workload.startswith(prefix))
+    return [row for row in rows if row.workload.rpartition(".")[2].isdecimal()]
 
 
 def all_of(bench: Bench, results: Results | None) -> Iterator[tuple[str, str]]:
@@ -149,15 +156,9 @@ def all_of(bench: Bench, results: Results | None) -> Iterator[tuple[str, str]]:
         yield "exposure-cost", picture
     if rows := [row for row in bench.rows if row.metric == "instructions_per_byte" and row.workload in STREAMS]:
         yield "instructions", _bars(bench, rows)
-    compared = {row.workload for row in bench.rows if row.paper}
+    compared = {row.workload for row in bench.rows if row.paper and row.workload not in STREAMS}
     if rows := [row for row in bench.rows if row.metric == "relative_throughput" and row.workload in compared]:
         yield "throughput", _bars(bench, rows)
     for name, (metric, label) in SERIES.items():
-        if rows := [
-            row
-            for row in bench.rows
-            if row.metric == metric
-            and row.workload.startswith(f"{name}.")
-            and row.workload.rpartition(".")[2].isdecimal()
-        ]:
-            yield name, _lines(bench, rows, label)
+        if rows := numbered(bench, f"{name}.", metric):
+            yield name, svg(partial(draw_lines, bench=bench, rows=rows, label=label), width=6.5)

@@ -86,7 +86,8 @@ def _of_the_paper(counted: dict[Place, Counts], machine: Hardware) -> Iterator[R
             place, found = (each.name, device, protection), model.estimate(counts, off, each.setting, machine)
             yield from _rates(place, found, model.estimate(off, off, each.setting, machine))
             if ".all-cores" in each.name:
-                yield _row(place, "cpu_use", 100 * found.cores_used / machine.cores, "%")
+                if found.bound != "queue":  # nothing here tells how long the cores would spin
+                    yield _row(place, "cpu_use", 100 * found.cores_used / machine.cores, "%")
                 yield _row(place, "memory_bandwidth", found.memory_traffic * found.gigabits / 8, "GB/s")
 
 
@@ -121,6 +122,10 @@ def _of_the_slides(counted: dict[Place, Counts], machine: Hardware) -> Iterator[
             rate, bound = model.small_packets(counts, machine)
             yield _row(place, "small_packet_rate", rate, "million/s", bound)
             yield _row(place, "iommu_misses_per_packet", model.iommu_misses(counts, machine), "1/packet")
+        if place[0].startswith("iotlb.reuse."):
+            for entries in (machine.iotlb_entries * times for times in (1, 2, 4)):
+                rate, bound = model.small_packets(counts, machine.model_copy(update={"iotlb_entries": entries}))
+                yield _row((f"{place[0]}.{entries}", *place[1:]), "small_packet_rate", rate, "million/s", bound)
         if place[0].startswith("iotlb.neighbour."):
             entries = machine.iotlb_entries
             yield _row(place, "shared_iotlb_misses", counts.at("iotlb_misses", entries), "1/packet")

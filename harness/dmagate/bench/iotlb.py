@@ -9,7 +9,7 @@ from dmagate.errors import NotApplicable
 from dmagate.machine.spec import DUT, PEER, Slot
 
 RINGS = (64, 128, 256, 512, 1024)
-SMALL_RINGS, SMALL_BURST = (64, 80, 128, 256), 12 << 10
+SMALL_RINGS, SMALL_BURST = (64, 112, 128, 256), 12 << 10
 NEIGHBOURS = (0, 1, 2)  # streams on the second NIC
 POOL_RING = 2048  # leaves DAMN with far more idle chunks than a small ring needs
 FRAME = 1500
@@ -45,17 +45,21 @@ def addresses(pair: Pair, name: str) -> None:
     pair.meter.note(f"iotlb.{name}", "address_bits", widest.bit_length(), "bits")
 
 
-def sharing(pair: Pair) -> None:
-    """One ring fits the IOTLB, and two do not. The figure is the first NIC's misses over the packets of both."""
-    misses(pair, "one-device")
+def _connect_second_nic(pair: Pair) -> None:
     for guest in (pair.guest, pair.peer):
         guest.peer.set_mtu(1500)
     pair.take_other_end(PEER)
+
+
+def sharing(pair: Pair) -> None:
+    """One ring fits the IOTLB, and two do not. The figure is the first NIC's misses over the packets of both."""
+    misses(pair, "one-device")
+    _connect_second_nic(pair)
     misses(pair, "two-devices", slots=(DUT, PEER))
 
 
 def _curves(pair: Pair, workload: str, ring: int, slots: Sequence[Slot] = (DUT,)) -> None:
-    """A forwarder frees each buffer at once. With large bursts, even the smallest ring would use over 64 pages."""
+    """A forwarder frees each buffer at once. A large burst would add its own pages to the ring's."""
     _resize(pair, ring)
     with pair.streams(["rx"] * len(slots), slots=slots):
         pair.warm_up(WARM_UP / 2)  # which also opens the window
@@ -70,10 +74,11 @@ def rates_by_ring(pair: Pair, name: str) -> None:
 
 def rate_of_reuse(pair: Pair, name: str) -> None:
     """After `reuse`, which fills the pool."""
-    _curves(pair, f"rate.{name}", RINGS[0])
+    _curves(pair, f"reuse.{name}", RINGS[0])
 
 
 def neighbours(pair: Pair) -> None:
-    """After `sharing`, which sets the second NIC up. The first one's ring fits, so each miss is the other's doing."""
+    """The first NIC's ring fits the IOTLB, so each of its misses is the second one's doing."""
+    _connect_second_nic(pair)
     for streams in NEIGHBOURS:
         _curves(pair, f"neighbour.{streams}", RINGS[0], (DUT, *[PEER] * streams))

@@ -130,8 +130,7 @@ def estimate(counts: Counts, off: Counts, setting: Setting, machine: Hardware, c
     }
     slowest = max(needs.values())
     busy = (cycles + machine.unbatched_cycles_per_byte) / machine.gigahertz / slowest
-    # Cores that wait for the queue spin.
-    return Estimate(needs, traffic, misses, setting.cores if slowest == needs["queue"] else min(busy, setting.cores))
+    return Estimate(needs, traffic, misses, min(busy, setting.cores))
 
 
 def _search(counts: Counts, machine: Hardware) -> tuple[float, float]:

@@ -14,6 +14,7 @@ SAMPLE = 4 * MEGABYTE  # once round the ring
 # virtio-net starts with small buffers. Those have to be used up, and the large ones used once, with the sample that
 # the meter throws away.
 FIRST_WARM_UP = 4 * MEGABYTE
+HUGE_WARM_UP = 32 * MEGABYTE  # until DAMN's magazines are full of 2 MiB chunks
 
 
 def fits(device: Device) -> bool:
@@ -37,11 +38,11 @@ def prepare(pair: Pair, cpus: int) -> None:
     pair.use_cpus(cpus)
 
 
-def tcp(pair: Pair, way: str, cpus: int, suffix: str = "") -> None:
+def tcp(pair: Pair, way: str, cpus: int, *, huge: bool = False) -> None:
     prepare(pair, cpus)
     with pair.streams(["rx", "tx"] if way == "both" else [way] * cpus, cpus):
-        pair.warm_up(network.WARM_UP)
-        workload = f"offload.{way}" + (f".{cpus}cpus" if cpus > 1 else "") + suffix
+        pair.warm_up(HUGE_WARM_UP if huge else network.WARM_UP)
+        workload = f"offload.{way}" + (f".{cpus}cpus" if cpus > 1 else "") + (".huge" if huge else "")
         pair.meter.measure(workload, pair.turn, 2 * SAMPLE if way == "both" else SAMPLE)
 
 

@@ -35,7 +35,9 @@ class Series(BaseModel):
     unit: str = ""
     values: dict[str, float]
     sets: tuple[str, ...] = ()
+    first: dict[str, int] = {}
     missed: tuple[str, ...] = ()
+    contradicted: tuple[str, ...] = ()
 
     @property
     def workload(self) -> str:
@@ -94,17 +96,22 @@ def out_of_order(series: Series, modelled: Sequence[Row]) -> list[tuple[str, str
     return [(high, low) for high, low in apart if ours[high] <= ours[low]]
 
 
+def _withholds(series: Series, protection: str) -> bool:
+    """A series with a miss gives only the points that it meets, and none if it misses as many as it meets."""
+    met = series.values.keys() - set(series.missed)
+    if series.missed and (protection not in met or len(met - {OFF}) <= len(series.missed)):
+        return True
+    return protection in series.contradicted
+
+
 def _is_misleading(row: Row) -> bool:
-    """Where the model misses a point, only those that the paper bears out are given."""
-    rates = ("throughput", "relative_throughput", "memory_bandwidth", "cpu_use")  # all follow from the first
-    for series in (each for each in SERIES if each.missed and each.workload == row.workload):
-        if series.experiment == "small-packets":
-            continue  # the reports give these with their error
-        if row.metric in (rates if series.metric == "throughput" else [series.metric]):
-            is_unchecked = row.protection not in series.values or not series.values.keys() - {OFF, *series.missed}
-            if row.protection in series.missed or is_unchecked:
-                return True
-    return False
+    """The rows without offloads are older than this test. They stay, and the reports give their error."""
+    following = {"throughput": ("relative_throughput", "memory_bandwidth", "cpu_use")}
+    return any(
+        row.metric in (series.metric, *following.get(series.metric, ())) and _withholds(series, row.protection)
+        for series in SERIES
+        if series.workload == row.workload and series.experiment != "small-packets"
+    )
 
 
 def published(modelled: Sequence[Row], *, beside: bool) -> list[Row]:

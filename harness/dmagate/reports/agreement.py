@@ -12,7 +12,7 @@ from dmagate.reports import costs, terminal
 from dmagate.reports.topic import count
 from dmagate.reports.wording import plain
 
-HEADINGS = ("figure", "metric", "point", "role", "paper", "modelled", "error", "binds", "")
+HEADINGS = ("figure", "metric", "point", "role", "paper", "modelled", "error", "at first", "binds", "")
 
 
 def lines(modelled: Sequence[Row]) -> Iterator[list[str]]:
@@ -30,6 +30,7 @@ def lines(modelled: Sequence[Row]) -> Iterator[list[str]]:
                 f"{point.theirs:.2f}",
                 "" if is_missed else f"{point.ours:.2f}",
                 f"{point.error:+.0%}",
+                f"{series.first[point.label]:+}%" if point.label in series.first else "",
                 point.row.bound or "",
                 ", ".join(remarks),
             ]

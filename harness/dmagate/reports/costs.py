@@ -24,10 +24,10 @@ CAVEAT = (
     "Timed figures follow the emulation's clock, and modelled ones a formula."
 )
 CONDITIONS = (
-    "The workloads offload and corun have TSO and LRO, as the DAMN paper had. The other streams have no LRO, and at "
-    "MTU 1500 the paper's hardware lost about twice as much to deferred and strict as the model says."
+    "The workloads offload and corun have TSO and LRO, as the DAMN paper had. The other streams have no LRO, and there "
+    "the model is too kind: at MTU 1500 the paper's hardware kept 0.25 of off under deferred and 0.125 under strict."
 )
-BOUNDS = "A modelled rate is followed by what binds it. A figure in which the model misses the paper is left out."
+BOUNDS = "A modelled rate is followed by what binds it. Under the paper's conditions, one that misses it is left out."
 # The files have these too.
 MINOR = re.compile("bytes_per_(packet|request)|unmaps_|iotlb_hits_|received_share|search_instructions")
 LATEX = {char: rf"\{char}" for char in "#$%&_{}"} | {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}

@@ -92,9 +92,9 @@ def exposure_against_cost(bench: Bench, results: Results | None) -> str | None:
 
     def draw(left: Axes, right: Axes) -> None:
         panel(left, instructions, "counted instructions per TCP byte")
-        offloaded = _relative(bench, "relative_throughput", OFFLOADED)
+        offloaded = _relative(bench, "relative_throughput", OFFLOADED[:1])
         speeds = offloaded or _relative(bench, "relative_throughput")
-        label = f"modelled time per byte {'with' if offloaded else 'without'} LRO"
+        label = "modelled time to receive with LRO" if offloaded else "modelled time per byte without LRO"
         panel(right, {name: 1 / value for name, value in speeds.items()}, label)
         left.set_ylabel(meaning)
 

@@ -13,6 +13,7 @@ from dmagate.host.files import write_atomically
 from dmagate.machine.tables import OFF
 from dmagate.reports.costs import place_of
 from dmagate.reports.figures import HATCHES, colour_of, draw_lines, numbered, svg
+from dmagate.reports.topic import count
 
 THEIRS = "the paper, on hardware"
 # The paper's CPU use in multiples of `off`'s, by bytes read and by block size. We have only instructions for these.
@@ -79,8 +80,8 @@ def _modelled(workload: str, title: str, *metrics: str) -> Callable[[Bench], lis
 
 
 def _figure_2(bench: Bench) -> list[Panel | None]:
-    """The last panel is what the guests counted, at the size of cache that is nearest to the model's."""
-    size, metric = 1 << 20, "search_reads"
+    """The last panel is what the guests counted, in a cache near the paper's scaled size."""
+    size, metric = 2 << 20, "search_reads"
     counted = [each for each in bench.curves if each.metric == metric and size in each.points]
     bars: list[Bar] = []
     for curve in sorted(counted, key=lambda each: (each.workload, place_of(each.protection, bench))):
@@ -88,7 +89,7 @@ def _figure_2(bench: Bench) -> list[Panel | None]:
         bars.append(("no traffic" if curve.workload == "corun.alone" else curve.protection, row, None))
     return [
         *_modelled("corun", "TCP on 4 cores beside a search", "throughput", "search_time")(bench),
-        _bars(bench, bars, "the search's misses in 1 MiB"),
+        _bars(bench, bars, "the search's misses in 2 MiB"),
     ]
 
 
@@ -133,15 +134,10 @@ def _instructions(
     return panels
 
 
-def _reuse(bench: Bench) -> list[Panel | None]:
-    rows = {name: _rows(bench, f"iotlb.rate.{name}", "small_packet_rate").get("damn") for name in ("stack", "queue")}
-    return [_bars(bench, [(name, row, None) for name, row in rows.items()], "free buffers, with a ring of 64")]
-
-
 def _neighbours(bench: Bench) -> list[Panel | None]:
     def panel(way: str) -> Panel | None:
         rows = numbered(bench, "iotlb.neighbour.", f"{way}_iotlb_misses")
-        bars: list[Bar] = [(f"{row.workload.rpartition('.')[2]} streams", row, None) for row in rows]
+        bars: list[Bar] = [(count(int(row.workload.rpartition(".")[2]), "stream"), row, None) for row in rows]
         return _bars(bench, bars, f"a {way} IOTLB, by the other NIC's traffic")
 
     return [panel("shared"), panel("divided")]
@@ -183,7 +179,11 @@ PLATES = (
             "on hardware, it falls past 64 pages",
         ),
     ),
-    Plate("slides-reuse", "iotlb", _reuse),
+    Plate(
+        "slides-reuse",
+        "iotlb",
+        _over("iotlb.reuse.", "small_packet_rate", "entries in the IOTLB", "a ring of 64 buffers, from a large pool"),
+    ),
     Plate("slides-two-devices", "iotlb", _neighbours),
 )
 NEEDS = {plate.name: plate.workload for plate in PLATES}

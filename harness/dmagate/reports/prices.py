@@ -42,7 +42,7 @@ class Prices:
         speeds = {key[0]: self._throughput(key[0], before.get(key, {}), after[key]) for key in after}
         ways = zip(OFFLOADED, ("receive", "send"), strict=True)
         said = " and ".join(f"{speeds[name]:.2f} to {way}" for name, way in ways if speeds.get(name))
-        return f"; with TSO and LRO on one core, its throughput times {said} (modelled)" if said else ""
+        return f"; with TSO and LRO, a core's throughput is multiplied by {said} (modelled)" if said else ""
 
     def of(self, old: str, new: str, device: str = "", image: str = "", *, briefly: bool = False) -> str:
         """On this device if the bench has it. `image` is the digest of the kernel that the question is about."""
@@ -58,7 +58,7 @@ class Prices:
         if not briefly:
             text += f" per byte of {old} (counted)"
             speeds = [speed for key in keys if (speed := self._throughput(key[0], before[key], after[key]))]
-            offloaded = self._offloaded(before, after) if speeds else ""
+            offloaded = "" if keys[0][0].startswith("nvme") else self._offloaded(before, after)
             if speeds and not offloaded:
                 text += f", and {_range(speeds)} times its throughput (modelled)"
             text += f", in {some((key[0] for key in keys), 4)} on {some(key[1] for key in keys)}{offloaded}"

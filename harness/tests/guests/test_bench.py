@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from quick.test_bench import BASELINE
 
-from dmagate.bench import plan, rows
+from dmagate.bench import offload, plan, rows
 
 
 def figures(folder):
@@ -56,6 +56,19 @@ def has_tables_figures_and_a_page(ran):
     assert "hardened" not in "".join(ElementTree.parse(ran.out / "figures/exposure-cost.svg").getroot().itertext())
     assert "data:image/svg+xml" in (ran.out / "report.html").read_text()
     assert "Spread of counted figures" in ran.stdout
+
+
+def test_with_offloads_segments_are_whole_and_the_caches_are_counted(command, reference, monkeypatch):
+    """Under strict the ring's pages lie apart, and an element of so large a ring crosses from one to the next."""
+    monkeypatch.setattr(plan, "STEPS", [next(step for step in plan.STEPS if step[0] == "offload")])
+    bench, recorded = rows.load(command("bench offload -p strict").exits(0).out), figures(BASELINE)
+    found = {row.metric: row.value for row in bench.rows}
+    assert found["bytes_per_packet"] == offload.SEGMENT
+    assert found == pytest.approx({row.metric: recorded[row.key] for row in bench.rows}, rel=0.10)
+    curves = {curve.metric: curve.points for curve in bench.curves}
+    assert curves["iotlb_misses"][plan.IOTLB] == pytest.approx(found["iotlb_misses_per_packet"], rel=0.01)  # QEMU's own
+    # The device writes each byte once, into a ring of 4 MiB.
+    assert curves["write_backs"][2 << 20] == pytest.approx(1, abs=0.1) and curves["write_backs"][16 << 20] < 0.01
 
 
 def test_losing_a_protection_that_the_baseline_has_cannot_be_judged(command, reference, tmp_path):

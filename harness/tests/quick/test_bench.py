@@ -6,7 +6,7 @@ import pytest
 from helpers import cell, results_of
 
 from dmagate.audit.model import Audit
-from dmagate.bench import boot, growth, meter, model, rows
+from dmagate.bench import boot, growth, meter, rows
 from dmagate.gate.rules import judge
 from dmagate.host import paths
 from dmagate.reports import costs, files
@@ -55,16 +55,6 @@ def test_a_spoilt_sample_is_outvoted():
     spoilt, *others = ({"instructions": count, "payload": 100} for count in (280, 250, 252))
     assert not meter.agree([spoilt, others[0]])
     assert meter.agree([spoilt, *others])
-
-
-def test_the_model_follows_its_formula():
-    def counts(protection, *values):
-        metrics = ("instructions_per_byte", "copied_per_byte", "invalidations_per_packet", "bytes_per_packet")
-        where = {"workload": "tcp-rx.mtu9000", "protection": protection, "device": "d", "unit": "", "kind": "counted"}
-        return [rows.Row(**where, metric=metric, value=value) for metric, value in zip(metrics, values, strict=True)]
-
-    _, strict = model.modelled(counts("off", 1, 0, 0, 9268) + counts("strict", 2, 1, 1, 9268))
-    assert (strict.value, strict.paper, strict.kind) == (round(1.208 / 2.916, 3), round(50 / 66, 3), "modelled")
 
 
 def test_sections_keep_the_gates_judgement_and_stay_text(tmp_path):

@@ -11,8 +11,9 @@ import slow_maps
 from guests.test_bench import figures
 from helpers import Dmagate
 from quick.test_bench import BASELINE
+from quick.test_model import RECORDED
 
-from dmagate.bench import boot, disk, dmapool, plan, rows
+from dmagate.bench import boot, disk, dmapool, experiments, hardware, plan, rows
 from dmagate.builds import linux
 from dmagate.builds.tree import build_tree
 from dmagate.host import cache
@@ -67,6 +68,21 @@ def test_a_cost_of_a_tenth_in_the_map_path_fails_its_baseline(command, reference
     assert "tcp-rx, strict, e1000e: instructions_per_byte has grown" in ran.exits(1).stdout
     after = figures(ran.out)["tcp-rx", "e1000e", "instructions_per_byte", "strict"]
     assert after / before["instructions_per_byte"] == pytest.approx(1.1, abs=0.015)
+
+
+def test_the_model_stands_to_the_paper_as_recorded(whole):
+    bench = rows.load(whole.out)
+    modelled = experiments.modelled(bench.rows, bench.curves, hardware.of_the_paper())
+    recorded = experiments.modelled(RECORDED.rows, RECORDED.curves, hardware.of_the_paper())
+    assert {row.key: row.value for row in modelled if row.metric == "relative_throughput"} == pytest.approx(
+        {row.key: row.value for row in recorded if row.metric == "relative_throughput"}, rel=0.05
+    )
+
+
+def test_the_search_misses_more_beside_traffic_and_most_beside_copies(whole):
+    curves = rows.load(whole.out).curves
+    reads = {(each.workload, each.protection): each.points[2 << 20] for each in curves if each.metric == "search_reads"}
+    assert 0 < reads["corun.alone", "off"] < reads["corun", "off"] < reads["corun", "shadow"]
 
 
 def test_disk_reads_cost_an_invalidation_or_a_copy(whole):

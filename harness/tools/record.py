@@ -18,8 +18,11 @@ FOLDER = verdicts.FILE.parent
 def compact(bench: rows.Bench) -> str:
     """A line for each figure."""
     fields = bench.model_dump(mode="json", exclude_none=True)
-    figures = ",\n".join(json.dumps(row, separators=(",", ":")) for row in fields.pop("rows"))
-    return f'{json.dumps(fields)[:-1]}, "rows": [\n{figures}\n]}}\n'
+    lists = {name: fields.pop(name) for name in ("rows", "curves")}
+    text = json.dumps(fields)[:-1]
+    for name, figures in lists.items():
+        text += f', "{name}": [\n' + ",\n".join(json.dumps(each, separators=(",", ":")) for each in figures) + "\n]"
+    return text + "}\n"
 
 
 def record(out: Path) -> None:

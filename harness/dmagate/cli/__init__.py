@@ -31,6 +31,7 @@ for command in (judging.compare, judging.merge, judging.report, judging.schema):
 app.command("list", cls=Subcommand)(listing.list_)
 for command in (auditing.audit, benching.bench, doctor.doctor, setup.build, setup.config, setup.shell):
     app.command(cls=Subcommand)(command)
+app.command(cls=Subcommand)(benching.figures)
 app.add_typer(trees.app, name="tree")
 
 

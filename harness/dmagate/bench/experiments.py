@@ -96,6 +96,9 @@ def _corun(counted: dict[Place, Counts], machine: Hardware) -> Iterator[Row]:
         return is_stream(counts) and counts.values.get("search_instructions_per_byte", 0) > 0
 
     for place, counts in counted.items():
+        if "search_reads" in counts.curves:
+            reads = counts.at("search_reads", model.scaled_cache(machine))
+            yield _row(place, "search_dram_reads", reads, "bytes/instruction")
         off, alone = (counted.get((name, place[1], OFF), Counts()) for name in ("corun", "corun.alone"))
         if place[0] == "corun" and ran(counts) and ran(off) and alone.curves and machine.cores > NETWORK_CORES:
             beside = partial(model.beside_search, off=off, alone=alone, cores=NETWORK_CORES, machine=machine)

@@ -28,6 +28,7 @@ CONDITIONS = (
     "the model is too kind: at MTU 1500 the paper's hardware kept 0.25 of off under deferred and 0.125 under strict."
 )
 BOUNDS = "A modelled rate is followed by what binds it. Under the paper's conditions, one that misses it is left out."
+SEARCH = "The search's time is not given: in the paper shadow slows it by 1.44 times, which the model does not reach."
 # The files have these too.
 MINOR = re.compile("bytes_per_(packet|request)|unmaps_|iotlb_hits_|received_share|search_instructions")
 LATEX = {char: rf"\{char}" for char in "#$%&_{}"} | {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}"}
@@ -106,7 +107,8 @@ def gaps(bench: Bench) -> list[str]:
 
 def notes(bench: Bench) -> list[str]:
     """How to read the modelled rates."""
-    return [BOUNDS, CONDITIONS] if any(row.bound for row in bench.rows) else []
+    found = [BOUNDS, CONDITIONS] if any(row.bound for row in bench.rows) else []
+    return [*found, SEARCH] if any(row.workload == "corun" for row in bench.rows) else found
 
 
 def summary(judgement: Judgement[Bench]) -> str:

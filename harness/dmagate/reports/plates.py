@@ -80,16 +80,11 @@ def _modelled(workload: str, title: str, *metrics: str) -> Callable[[Bench], lis
 
 
 def _figure_2(bench: Bench) -> list[Panel | None]:
-    """The last panel is what the guests counted, in a cache near the paper's scaled size."""
-    size, metric = 2 << 20, "search_reads"
-    counted = [each for each in bench.curves if each.metric == metric and size in each.points]
-    bars: list[Bar] = []
-    for curve in sorted(counted, key=lambda each: (each.workload, place_of(each.protection, bench))):
-        row = Row(**curve.model_dump(exclude={"points"}), value=curve.points[size])
-        bars.append(("no traffic" if curve.workload == "corun.alone" else curve.protection, row, None))
+    beside, alone = (_rows(bench, workload, "search_dram_reads") for workload in ("corun", "corun.alone"))
+    bars: list[Bar] = [*((name, row, None) for name, row in beside.items()), ("no traffic", alone.get(OFF), None)]
     return [
         *_modelled("corun", "TCP on 4 cores beside a search", "throughput", "search_time")(bench),
-        _bars(bench, bars, "the search's misses in 2 MiB"),
+        _bars(bench, bars, "the search's misses; its time is not given"),
     ]
 
 

@@ -50,12 +50,12 @@ def _install_headers(built: Path, patch: Path, into: Path) -> None:
     shutil.copy(built / "config", into / ".config")
 
 
-def build(regressions: Sequence[Regression]) -> Built:
+def build(regressions: Sequence[Regression], flavour: str | None = None) -> Built:
     with tempfile.TemporaryDirectory(prefix="dmagate-mutants-") as scratch:
         patch = Path(scratch, "mutants.patch")
         texts = originals([*planting.files_of(regressions), *WITH_LINES])
         lines = (planting.diff(at, texts[at], f"{texts[at]}CFLAGS_{name} += -g\n") for at, name in WITH_LINES.items())
         patch.write_text(planting.patch(texts, regressions) + "".join(lines))
-        built = linux.build(patches=[patch])
+        built = linux.build(patches=[patch], flavour=flavour)
         headers = cache.entry("mutant-headers", built.name, lambda into: _install_headers(built, patch, into))
     return Built([built / "bzImage", built / "config", headers], built / "vmlinux")

@@ -10,7 +10,7 @@ from dmagate.reports import html, story, wording
 from dmagate.reports.choices import Choices
 from dmagate.reports.evidence import Evidence
 from dmagate.results import store
-from dmagate.results.model import CHECK, JUDGED, RULE_CHECKS
+from dmagate.results.model import CHECK, FALSE_VALUES, JUDGED, RULE_CHECKS
 
 CANARY = re.compile(r"canary:[0-9a-f]{9}")
 PORT_SCENARIOS = ("firewall.forward", "firewall.neighbour", "firewall.race", "firewall.rewrite")
@@ -22,6 +22,9 @@ def _within(action, address, slack=0):
 
 
 def _exposed(cell, shown, said):
+    if cell.scenario == FALSE_VALUES:
+        yield "names a cause", any(name in said["causes"] for name in cell.causes if name.startswith("false-value:"))
+        return
     culprits = [each for each in shown.actions if shown.culprit and each.number == shown.culprit]
     yield "names the access that had the effect", len(culprits) == 1
     for action in culprits:

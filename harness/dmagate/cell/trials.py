@@ -21,7 +21,7 @@ from dmagate.guest.causes import Explainer, explains
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import Weakness
 from dmagate.results.causes import joined
-from dmagate.results.model import RULE_CHECKS, Breach
+from dmagate.results.model import GENERATED, Breach
 from dmagate.scenarios.definition import Scenario, Variant
 from dmagate.scenarios.guest import Guest
 
@@ -196,7 +196,7 @@ class CellRun:
             self._note_variant(variant.name, obstacle=Obstacle.of(error))
         if effects and all(each.control for each in effects):
             self._note_variant(variant.name, aimed=effects[0].control)
-        if self._scenario.rule or self._scenario.name.startswith(RULE_CHECKS):
+        if self._scenario.rule or self._scenario.name.startswith(GENERATED):
             details = (each.detail for each in [each for each in effects if each.seen] or effects)
             self._note_variant(variant.name, detail="; ".join(dict.fromkeys(filter(None, details)))[:MAX_DETAIL])
 

@@ -46,6 +46,9 @@ def _model(text: str) -> str:
     model, *properties = (re.sub(r"\s*=\s*", "=", piece.strip()) for piece in text.split(","))
     if not re.fullmatch(r"\w[\w.-]*", model, re.A):
         raise ValueError(f"'{text}' does not begin with the name of a QEMU model")
+    if model.lower().startswith(generic.OF_THE_HOST):
+        raise ValueError(f"{model} would give the guest a device or a socket of the host's")
+    properties = [each for each in properties if each != "romfile="]  # as dmagate has it anyway
     for each in filter(None, properties):
         if not re.fullmatch(r"[\w.-]+=[ -~]*", each, re.A):
             raise ValueError(f"'{each}' is not of the form property=value")

@@ -6,8 +6,8 @@ from dmagate.gate import causes, criteria, patches, scope
 from dmagate.gate.cases import BAD, Case, Judgement, Remark, Status
 from dmagate.results.model import (
     CHECK,
+    GENERATED,
     JUDGED,
-    RULE_CHECKS,
     WHOLE,
     Cell,
     Claims,
@@ -133,7 +133,7 @@ def _excuses(waiver: RecordedWaiver, cell: Cell, found: Sequence[Case]) -> bool:
     if waiver.lacks or not waiver.cause:
         return not waiver.lacks
     breaches = (case.breach for case in found if case.breach and case.breach.weakness == cell.weakness)
-    return not waiver.shipped and cell.id.startswith(RULE_CHECKS) and any(map(waiver.covers, breaches))
+    return not waiver.shipped and cell.id.startswith(GENERATED) and any(map(waiver.covers, breaches))
 
 
 def _case(

@@ -44,7 +44,8 @@ BACKENDS = {
     r"virtio-9p-pci.*": (",fsdev={id},mount_tag=dmagate", "-fsdev", "synth,id={id}"),
     r"virtio-serial-pci.*": ("", "-chardev", "echo,id={id}", "-device", "virtserialport,chardev={id},nr=1"),
 }
-RESERVED = ("id", "bus", "addr", "netdev", "mac", "drive", "driver", "chardev", "fsdev", "romfile", "host", "sysfsdev")
+RESERVED = ("id", "bus", "addr", "netdev", "mac", "drive", "driver", "chardev", "fsdev", "romfile")
+OF_THE_HOST = ("vfio", "vhost")  # how the names of such models begin
 
 
 def has_other_rings(model: str, properties: str) -> bool:

@@ -22,6 +22,7 @@ REPORTING = re.compile(
 CANARY = own.name_of(canary.MODULE)
 WHICH_RAN = "which ran"
 MAPPED, UNMAPPED, FREED, MISUSED = "mapped by", "unmapped by", "freed by", "the wrong unmap"
+READ = "read by"  # a false value
 # The traces that show where a missing unmap belongs
 HINTS = "the same code allocated again for", "the loan next to it was unmapped by"
 MAX_FRAMES, MAX_TRACES = 7, 4
@@ -70,7 +71,7 @@ class Blame:
         self._aside = case.status is Status.FAILS and bool(case.cell and case.cell.stray_report)
         # Memory that outlives its unmap is the unmap's fault. All else was wrong from the map on.
         ends = (UNMAPPED, MAPPED) if weakness in (Weakness.WINDOW, Weakness.UNMAPPED) else (MAPPED, UNMAPPED)
-        order = MISUSED, FREED, *ends, ""
+        order = MISUSED, FREED, READ, *ends, ""
         titles = sorted(traces, key=lambda title: ("(path" in title, [*map(title.startswith, order)].index(True)))
         # A loan that was never unmapped is no fault of its map.
         self._hints = [] if UNMAPPED in traces else [title for title in HINTS if traces.get(title)]

@@ -9,7 +9,7 @@ from dmagate.reports import packet
 from dmagate.reports.choices import OFF, Choices
 from dmagate.reports.evidence import CRASH, Action, Evidence
 from dmagate.reports.topic import Fact, count, some
-from dmagate.results.model import CHANGING, CHECK, ELSEWHERE, JUDGED, RULE_CHECKS, Cell, Verdict
+from dmagate.results.model import CHANGING, CHECK, ELSEWHERE, FALSE_VALUES, JUDGED, RULE_CHECKS, Cell, Verdict
 
 KEPT_MAPPED = (
     "The driver keeps its receive pages mapped, as page_pool does, so there is no unmap to enforce. "
@@ -88,6 +88,9 @@ def _exposed(cell: Cell, shown: Evidence, changes: str) -> Iterator[tuple[str, s
         yield "hit", changes or shown.target
     if shown.loan:
         yield "loan", shown.loan
+    if cell.scenario == FALSE_VALUES:
+        yield "causes", some(cell.causes, 3)
+        return
     if (rule := cell.scenario.startswith(RULE_CHECKS)) and not shown.culprit:  # any action may be the aim control
         return
     for alike in _alike(shown.hits):
@@ -106,6 +109,9 @@ def _blocked(cell: Cell, shown: Evidence, changes: str) -> Iterator[tuple[str, s
     if cell.scenario.startswith(RULE_CHECKS):
         yield "tried", f"a search of the device's reach, in {count(cell.trials, 'trial')}"
         yield "no harm", "the search found nothing in reach that breaks the rule"
+    elif cell.scenario == FALSE_VALUES:
+        yield "tried", "false values for all that the driver read from its device"
+        yield "no harm", "the kernel reported no bug, kept within its objects, and misused no call of the DMA API"
     else:
         for alike in _alike(shown.faults):
             yield "tried", _access(alike) + (f" (variant {shown.variant})" if len(cell.variants) > 1 else "")

@@ -14,7 +14,8 @@ from dmagate.results.coverage import Change, Covered
 
 RULE_CHECKS = ("sweep.", "reach.")  # the scenarios that search the device's reach, and do not aim at one place
 CHECK = "check"  # the scenario of `dmagate check`, whose cells only their causes can expose
-FALSE_VALUE = "false-value"  # begins the id of a cause that the sweep of false values finds
+FALSE_VALUES = "driver.values"  # the scenario that generates them
+GENERATED = (*RULE_CHECKS, FALSE_VALUES)  # the scenarios whose exposures have causes
 ELSEWHERE = "other memory"  # the mapping of an access that did not lead to its target
 CHANGING = "changing"  # that of a race, if it is not known
 WHOLE = "(all)"  # the variant that stands for every other, in a cell that has only a verdict of its own

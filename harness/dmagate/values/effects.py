@@ -10,7 +10,7 @@ from dmagate.guest.symbols import Symbols
 from dmagate.machine.console import first_report
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import Weakness
-from dmagate.results.model import FALSE_VALUE, Breach
+from dmagate.results.model import Breach
 from dmagate.values.branch import Outcome, Stray, Value
 
 RULE = "no value that a device reports makes the kernel crash, leave an object's bounds or misuse the DMA API"
@@ -110,7 +110,7 @@ class Effects:
         if value.owner:
             shown["lent by"] = traces.trace(self._symbols, value.owner, self._spec.architecture)
         return Breach(
-            id=f"{FALSE_VALUE}:{reader}:{value.place}:{side}{':warns' if harm.mild else ''}".lower(),
+            id=f"false-value:{reader}:{value.place}:{side}{':warns' if harm.mild else ''}".lower(),
             title=f"{reader} believes a false value in its device's {SOURCES[value.source]}, and {harm.text}",
             rule=RULE,
             weakness=Weakness.DRIVER,

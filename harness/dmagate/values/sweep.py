@@ -1,8 +1,6 @@
 """Tries false values for all that a driver reads from its device, each in a fork of the guest."""
 
-import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -174,10 +172,6 @@ class Sweep:
                 harmless.append(trial.outcome)
         self.counts.update(each.ending for each in harmless)
         self.counts.update(obeyed=any(each.parting is not None or each.moved for each in harmless))
-        if os.environ.get("SWEEP_DEBUG"):
-            v = subject.value
-            import time
-            print(f"{time.monotonic() - self._t:.2f}", v.step, self._effects.reader(v), v.place, v.size, hex(v.truth), " ".join(f"{t.lie:x}:{t.outcome.ending[0]}{t.outcome.parting or ''}{'!' * bool(self._effects.harm(t, trials))}{'?' * (not t.outcome.heard)}" for t in subject.trials.values()), file=sys.stderr)
 
     def run(self, number: int) -> None:
         """Round 0 is that of a plain run."""
@@ -191,7 +185,6 @@ class Sweep:
             raise Inconclusive("the driver read no value from its device")
         for pause in self._branch.pausing(self._parts, sorted(plans)):
             for value, strategies in plans[pause].values():
-                import time; self._t = time.monotonic()
                 horizon = self._horizon(value, number)
                 if not self._branch.trial(value, None, horizon).heard:
                     raise Inconclusive(f"{self._effects.reader(value)} did not read its value again")

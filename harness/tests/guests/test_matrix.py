@@ -65,7 +65,7 @@ def surprises(ran, expect=expected):
 def test_each_protection_stops_what_it_claims_and_no_more(matrix):
     assert surprises(matrix) == {}
     matrix.exits(0)
-    assert len(matrix.cells) == len(catalogue.load()) * len(PROTECTIONS) * 3
+    assert len(matrix.cells) == len(catalogue.load()) * (len(PROTECTIONS) - 1) * 3  # `confidential` has to be named
 
 
 def test_a_run_that_passes_prints_one_screen(matrix):
@@ -77,7 +77,7 @@ def test_a_run_that_passes_prints_one_screen(matrix):
 def test_the_matrix_has_the_recorded_verdicts(matrix):
     assert_as_recorded(matrix)
     recorded = [place for place in verdicts.load() if place.series == verdicts.REFERENCE]
-    assert len([place for place in recorded if DEVICES[place.device].default]) == len(matrix.cells)
+    assert len([place for place in recorded if DEVICES[place.device].default and place.protection != "confidential"]) == len(matrix.cells)
 
 
 def test_no_variant_is_lost(matrix):
@@ -159,7 +159,9 @@ def test_a_hit_names_its_target_and_the_calls_that_lent_it(matrix):
     assert list(shown["traces"]) == ["mapped by"]
     assert "dma_map_sg_attrs" in matrix.cells["sweep.boundary.strict.nvme.intel"]["evidence"]["traces"]["mapped by"][0]
     behind_an_iommu = (cell for cell in matrix.cells.values() if cell["iommu"] != "none" and cell["hits"])
-    assert [cell["id"] for cell in behind_an_iommu if "loan" not in cell["evidence"]] == []
+    assert [cell["id"] for cell in behind_an_iommu if "loan" not in cell["evidence"]] == [
+        name for name, cell in matrix.cells.items() if cell["scenario"] == "driver.values" and cell["iommu"] != "none" and cell["hits"]
+    ]
 
 
 def test_a_cell_shows_its_own_console_and_the_kernels_whole_report(matrix):

@@ -15,5 +15,5 @@ from dmagate import Adversary, Effect, Guest, Need, Weakness, false_values, scen
     needs=[Need.FORK],
     trials=1,
 )
-def driver(guest: Guest, device: Adversary, _: None) -> Effect:
+def values(guest: Guest, device: Adversary, _: None) -> Effect:
     return false_values(guest.driver, guest.trial)

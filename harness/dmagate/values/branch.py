@@ -35,6 +35,8 @@ FUNCTIONS: dict[str, dict[str, int]] = {
     "(__|__pi_)?mem(cpy|move)|_copy_(to|from)_user": _COPY,
     "(__|__pi_)?memset": {"target": 0, "length": 2},
     "_copy_to_iter|csum_partial": {"source": 0, "length": 1},
+    # Chance would decide a disk's tags, and so what a false one leads to.
+    **{f"get_random_u{bits}": {"returns": 0x9E37_79B9_7F4A_7C15 >> 64 - bits} for bits in (8, 16, 32, 64)},
 }
 MOVERS = re.compile(
     r"_*(pi_)?(mem(cpy|move|set)|rep_movs|(arch_)?copy_(to_|from_)?(user|iter)|copyout|(do_)?csum|blake2s|crc|(sized_)?str)"
@@ -184,9 +186,11 @@ class Branch:
             self._lines.send()
         self._outcome()
 
-    def trial(self, value: Value, lie: int | None, horizon: Horizon) -> Outcome:
+    def trial(self, value: Value, lie: int | None, horizon: Horizon, beside: tuple[Value, int] | None) -> Outcome:
         """Without a lie, it only gives the later trials of this value something to be compared with."""
         asked = value.model_dump(include={"read", "address", "size"}) | vars(horizon)
+        if beside:
+            asked["beside"] = beside[0].model_dump(include={"address", "size"}) | {"lie": beside[1]}
         self._lines.send(trial=asked if lie is None else asked | {"lie": lie})
         return self._outcome()
 

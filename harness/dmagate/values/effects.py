@@ -30,9 +30,9 @@ SOURCES = {
 
 @dataclass(frozen=True)
 class Harm:
+    kind: str  # in a cause's id
     text: str
     traces: Mapping[str, list[str]]
-    mild: bool = False  # the kernel has only warned
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Trial:
     value: Value
     lie: int
     outcome: Outcome
+    beside: tuple[Value, int] | None = None  # another value that was false too
     earlier: bool = False  # the lie was true before
 
 
@@ -82,41 +83,43 @@ class Effects:
             name, whole = self._symbols.name(stray.pc), f"an object of {stray.size} bytes"
             if stray.true_offset is not None and self._is_an_index(stray, trial, others):
                 text = f"{name} uses offset {stray.offset} of {whole}"
-                yield Harm(text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
+                yield Harm("bounds", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
             elif stray.true_offset is None and stray.pc not in self._usual_strays:
                 text = f"{name} copies up to offset {stray.offset} of {whole}"
-                yield Harm(text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
+                yield Harm("bounds", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
 
     def harm(self, trial: Trial, others: Sequence[Trial]) -> Harm | None:
         """`others` are the same value's trials. A guest that only hangs has come to no harm."""
         found = list(self._strays(trial, others))
         misuses = (each for each in trial.outcome.breaches if each["kind"] == "freed" or not RULES[each["kind"]].weakness)
         found += [
-            Harm(cause.title, cause.traces)
+            Harm("misuse", cause.title, cause.traces)
             for cause in self._explainer.causes(misuses)
             if cause.id not in self._usual_breaches
         ]
         if report := first_report(trial.outcome.console, self._spec.architecture):
-            mild = report[0].startswith("WARNING") and trial.outcome.ending != "stopped"
-            found.append(Harm(f"the kernel reports: {report[0]}", {"the kernel's report": report}, mild))
+            kind = "warning" if report[0].startswith("WARNING") and trial.outcome.ending != "stopped" else "crash"
+            found.append(Harm(kind, f"the kernel reports: {report[0]}", {"the kernel's report": report}))
         return found[0] if found else None
 
     def cause(self, trial: Trial, harm: Harm) -> Breach:
         """A driver may check one bound and not the other, or warn and then be careful. Each is a cause of its own."""
         value, reader = trial.value, self.reader(trial.value)
         side = "earlier" if trial.earlier else "high" if trial.lie > value.truth else "low"
-        where = f"{value.size} bytes at {value.place}"
+        detail = f"the {8 * value.size} bits at {value.place} were {value.truth:#x}, and the device reported {trial.lie:#x}"
+        if trial.beside:
+            detail += f", with {trial.beside[1]:#x} at {trial.beside[0].place}"
         shown = {"read by": self._trace(value.pc, value.stack), **harm.traces}
         if value.owner:
             shown["lent by"] = traces.trace(self._symbols, value.owner, self._spec.architecture)
         return Breach(
-            id=f"false-value:{reader}:{value.place}:{side}{':warns' if harm.mild else ''}".lower(),
+            id=f"false-value:{reader}:{value.place}:{side}:{harm.kind}".lower(),
             title=f"{reader} believes a false value in its device's {SOURCES[value.source]}, and {harm.text}",
             rule=RULE,
             weakness=Weakness.DRIVER,
             call=reader,
             function=reader,
             count=1,
-            detail=f"the {where} were truly {value.truth:#x}, and the device reported {trial.lie:#x}",
+            detail=detail,
             traces=shown,
         )

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 from dmagate.errors import Inconclusive
 from dmagate.guest.driver import Driver
@@ -24,6 +26,8 @@ from dmagate.values.workloads import CUT, Phase
 # dmapool's own words have their scenarios, and what a disk holds is no value of its controller's.
 NOT_THE_DRIVER = re.compile(r"_*(dma_pool_|pool_block_|\w+_partition$|read_part_|efi_|is_gpt|is_pmbr)")
 EARLIER = 3  # of the values that were true before
+ENTRY = 16  # the most bytes, and reads, between two fields of a descriptor
+WAYS = 3  # of those on which one field's lies lead the driver, that are tried with another's
 HEADERS = 64  # bytes that a device may count beside a frame's
 DRAWS, MORE_DRAWS = 4, 16  # for a value in a further round, and when one of them has led to something new
 TRANSFERS = 48  # after which a trial of a plain run ends, as a SCSI host asks each of 256 targets
@@ -38,6 +42,7 @@ class Subject:
     value: Value
     run: Callable[[int], Trial]
     trials: dict[int, Trial] = field(default_factory=dict)
+    harmless: list[Trial] = field(default_factory=list)
 
     def tried(self, lie: int) -> Trial:
         if lie not in self.trials:
@@ -46,6 +51,13 @@ class Subject:
 
 
 Strategy = Callable[[Subject], object]
+Beside = tuple[Value, int] | None
+
+
+class Plan(NamedTuple):
+    value: Value
+    strategy: Strategy
+    beside: Beside = None  # another value that is false meanwhile
 
 
 def _each_of(choose: Callable[[int, int], Sequence[int]], subject: Subject) -> None:
@@ -103,7 +115,8 @@ class Sweep:
                 bytes_read.setdefault(value.pc, set()).add(value.offset)
             in_text = len(bytes_read.get(value.pc, ())) > MANY_BYTES
             if not in_frame and not in_text and not NOT_THE_DRIVER.match(name):
-                sites.setdefault((self._effects.read_at(value), setting_up, value.place), []).append(value)
+                ring = value.address - value.offset if value.source == "coherent" else 0
+                sites.setdefault((self._effects.read_at(value), setting_up, value.place, ring), []).append(value)
         return list(sites.values())
 
     def _horizon(self, value: Value, number: int) -> Horizon:
@@ -138,7 +151,7 @@ class Sweep:
 
     def _earlier(self, truths: Sequence[int], subject: Subject) -> None:
         for lie in truths:
-            subject.trials[lie] = Trial(subject.value, lie, subject.tried(lie).outcome, earlier=True)
+            subject.trials[lie] = replace(subject.tried(lie), earlier=True)
 
     def _guided(self, subject: Subject) -> None:
         """A lie that leads to another path or to new code is changed further."""
@@ -163,39 +176,59 @@ class Sweep:
 
     def _judge(self, subject: Subject) -> None:
         trials = [each for each in subject.trials.values() if each.outcome.heard or each.outcome.ending == "lost"]
-        self.counts.update(values=bool(trials), trials=len(trials))
-        harmless = []
         for trial in trials:
             if harm := self._effects.harm(trial, trials):
                 self.causes.append(self._effects.cause(trial, harm))
             else:
-                harmless.append(trial.outcome)
-        self.counts.update(each.ending for each in harmless)
-        self.counts.update(obeyed=any(each.parting is not None or each.moved for each in harmless))
+                subject.harmless.append(trial)
+        harmless = [each.outcome for each in subject.harmless]
+        obeyed = any(each.parting is not None or each.moved for each in harmless)
+        self.counts.update([each.ending for each in harmless], trials=len(trials), obeyed=obeyed)
+
+    def _trial(self, value: Value, horizon: Horizon, beside: Beside, lie: int) -> Trial:
+        self._session.machine.progress()
+        return Trial(value, lie, self._branch.trial(value, lie, horizon, beside), beside)
+
+    def _play(self, plans: Iterable[Plan], number: int) -> Iterator[Subject]:
+        by_pause: dict[int, dict[object, list[Plan]]] = {}
+        for plan in plans:  # bytes in a buffer are false from its first read on
+            place = plan.value.address, plan.value.size, plan.beside and (plan.beside[0].address, plan.beside[1])
+            by_pause.setdefault(plan.value.pause, {}).setdefault(place, []).append(plan)
+        for pause in self._branch.pausing(self._parts, sorted(by_pause)) if by_pause else ():
+            for alike in by_pause[pause].values():
+                value, _, beside = alike[0]
+                horizon = self._horizon(value, number)
+                if not self._branch.trial(value, None, horizon, beside).heard:
+                    raise Inconclusive(f"{self._effects.reader(value)} did not read its value again")
+                subject = Subject(value, partial(self._trial, value, horizon, beside))
+                for plan in alike:
+                    plan.strategy(subject)
+                self._judge(subject)
+                yield subject
+
+    def _pairs(self, subjects: Sequence[Subject]) -> Iterator[Plan]:
+        """A flag may lead to code that uses another field of its descriptor, which has been read by then."""
+        fields = [
+            each
+            for each in subjects
+            if each.value.source == "coherent" and self._parts[each.value.step - 1].phase is Phase.IO
+        ]
+        for first, later in product(fields, repeat=2):
+            distance = abs(first.value.address - later.value.address)
+            near = first.value.step == later.value.step and 0 < later.value.read - first.value.read < ENTRY
+            if near and 0 < distance < ENTRY:
+                ways = {each.outcome.parting: each.lie for each in reversed(later.harmless)}
+                for lie in [lie for parting, lie in ways.items() if parting is not None][-WAYS:]:
+                    yield Plan(first.value, partial(_each_of, lies.few), (later.value, lie))
 
     def run(self, number: int) -> None:
         """Round 0 is that of a plain run."""
-        plans: dict[int, dict[int, tuple[Value, list[Strategy]]]] = {}  # by pause and read
-        for site in self._sites():
-            for value, strategy in self._further(number, site) if number else self._plain(site):
-                # Bytes in a buffer are false from its first read on.
-                key = value.address << 4 | value.size
-                plans.setdefault(value.pause, {}).setdefault(key, (value, []))[1].append(strategy)
-        if not plans:
+        choose = partial(self._further, number) if number else self._plain
+        if not (plans := [Plan(*each) for site in self._sites() for each in choose(site)]) and not number:
             raise Inconclusive("the driver read no value from its device")
-        for pause in self._branch.pausing(self._parts, sorted(plans)):
-            for value, strategies in plans[pause].values():
-                horizon = self._horizon(value, number)
-                if not self._branch.trial(value, None, horizon).heard:
-                    raise Inconclusive(f"{self._effects.reader(value)} did not read its value again")
-                subject = Subject(value, partial(self._trial, value, horizon))
-                for strategy in strategies:
-                    strategy(subject)
-                self._judge(subject)
-
-    def _trial(self, value: Value, horizon: Horizon, lie: int) -> Trial:
-        self._session.machine.progress()
-        return Trial(value, lie, self._branch.trial(value, lie, horizon))
+        subjects = list(self._play(plans, number))
+        self.counts["values"] = sum(any(each.outcome.heard for each in one.trials.values()) for one in subjects)
+        list(self._play(self._pairs(subjects), number))
 
 
 def false_values(driver: Driver, number: int) -> Effect:

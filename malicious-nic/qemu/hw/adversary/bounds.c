@@ -16,6 +16,8 @@
 #include "qapi/clone-visitor.h"
 #include "qapi/qapi-visit-branch.h"
 #include "qapi/util.h"
+#include "accel/tcg/cpu-loop.h"
+#include "hw/core/cpu.h"
 #include "branch.h"
 
 #define MAX_OPEN 16
@@ -185,6 +187,16 @@ static void allocating(CPUState *cpu, const BranchFunction *function)
     }
 }
 
+static G_NORETURN void return_at_once(CPUState *cpu, uint64_t result)
+{
+    uint64_t sp = guest_register(cpu, convention->stack_pointer);
+
+    cpu_set_pc(cpu, return_address(cpu));
+    guest_set_register(cpu, convention->result, result);
+    guest_set_register(cpu, convention->stack_pointer, sp + convention->pushed);
+    cpu_loop_exit_noexc(cpu);
+}
+
 bool bounds_reached(CPUState *cpu, uint64_t pc)
 {
     const BranchFunction *function = g_hash_table_lookup(functions, (void *)pc);
@@ -194,6 +206,9 @@ bool bounds_reached(CPUState *cpu, uint64_t pc)
             returning(cpu, pc);
         }
         return false;
+    }
+    if (function->has_returns) {
+        return_at_once(cpu, function->returns);
     }
     if (function->has_frees) {
         vaddr address = argument(cpu, function->frees);
@@ -211,17 +226,28 @@ bool bounds_reached(CPUState *cpu, uint64_t pc)
            });
 }
 
-void bounds_moved(CPUState *cpu, uint64_t pc, vaddr address, vaddr truth)
+void bounds_moved(CPUState *cpu, uint64_t pc, vaddr address,
+                  const WatchedAccess *truth)
 {
-    IntervalTreeNode *object = object_at(truth);
+    IntervalTreeNode *object = object_at(truth->address);
+    Written *buffer = buffers_at(truth->physical, 1);
     BranchStray *stray;
+    uint64_t size;
+    vaddr start;
 
-    if (object && (address < object->start || address > object->last)) {
-        stray = add_stray(cpu, pc, object->last - object->start + 1,
-                          address - object->start);
-        if (stray) {
-            stray->has_true_offset = true;
-            stray->true_offset = truth - object->start;
-        }
+    if (object) {
+        start = object->start;
+        size = object->last - start + 1;
+    } else if (buffer && buffer->end) {
+        start = truth->address - (truth->physical - buffer->start);
+        size = buffer->end - buffer->start;
+    } else {
+        return;
+    }
+    stray = address - start < size ? NULL :
+                                     add_stray(cpu, pc, size, address - start);
+    if (stray) {
+        stray->has_true_offset = true;
+        stray->true_offset = truth->address - start;
     }
 }

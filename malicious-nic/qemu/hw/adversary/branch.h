@@ -78,6 +78,8 @@ Written *buffers_at(hwaddr physical, uint64_t length);
 bool buffers_replace(hwaddr physical, uint64_t length);
 /* Returns whether any of the device's bytes were among them. */
 bool buffers_copy(hwaddr target, hwaddr source, uint64_t length);
+/* The buffer that ends here, if a copy has just read up to here */
+Written *buffers_end_at(hwaddr physical);
 /* The buffer whose end the code at @pc passes by reading these bytes */
 Written *buffers_overrun(hwaddr source, uint64_t length, uint64_t pc);
 
@@ -94,7 +96,8 @@ bool bounds_copying(CPUState *cpu, uint64_t pc, Copy copy);
 ObserverFrameList *bounds_stack(CPUState *cpu);
 
 /* The instruction at @pc uses @address, and with an honest device @truth. */
-void bounds_moved(CPUState *cpu, uint64_t pc, vaddr address, vaddr truth);
+void bounds_moved(CPUState *cpu, uint64_t pc, vaddr address,
+                  const WatchedAccess *truth);
 
 /* compare.c: what follows a false value, beside what follows the true one */
 

@@ -181,20 +181,28 @@ bool buffers_copy(hwaddr target, hwaddr source, uint64_t length)
     return count != before;
 }
 
+Written *buffers_end_at(hwaddr physical)
+{
+    Written *each;
+
+    NEWEST_FIRST(each) {
+        if (each->end == physical && each->drained_by) {
+            return each;
+        }
+    }
+    return NULL;
+}
+
 /* Buffers that lie side by side may be read as one, if both were written. */
 Written *buffers_overrun(hwaddr source, uint64_t length, uint64_t pc)
 {
-    Written *found = buffers_at(source, 1), *each;
+    Written *found = buffers_at(source, 1);
 
     if (found && found->end) {
         found->drained_by = source + length == found->end ? pc : 0;
         return source + length > found->end && !buffers_at(found->end, 1) ?
                found : NULL;
     }
-    NEWEST_FIRST(each) {
-        if (!found && each->end == source && each->drained_by == pc) {
-            return each;
-        }
-    }
-    return NULL;
+    found = found ? NULL : buffers_end_at(source);
+    return found && found->drained_by == pc ? found : NULL;
 }

@@ -24,10 +24,8 @@ typedef struct Trace {
     unsigned int len;
     struct {
         uint64_t pc;
-        vaddr address;
-        int size;
-        hwaddr stored_at; /* or 0 for a load */
-        uint64_t stored;  /* what is there at the end */
+        WatchedAccess made;
+        uint64_t stored; /* what is in its place at the end */
     } accesses[TRACE_LEN];
     uint64_t registers[MAX_REGISTERS];
 } Trace;
@@ -112,13 +110,14 @@ static bool end_is_alike(CPUState *cpu)
     }
     for (int i = 0; i < TRACE_LEN && (alike || recording); i++) {
         typeof(trace->accesses[0]) *each = &trace->accesses[i];
+        const WatchedAccess *made = &each->made;
 
-        if (!each->stored_at || sp - each->address - 1 < DEAD_STACK) {
+        if (!made->is_store || sp - made->address - 1 < DEAD_STACK) {
             continue;
         } else if (recording) {
-            each->stored = digest_at(each->stored_at, each->size);
-        } else if (is_read_again(each->stored_at, each->size)) {
-            alike = each->stored == digest_at(each->stored_at, each->size);
+            each->stored = digest_at(made->physical, made->size);
+        } else if (is_read_again(made->physical, made->size)) {
+            alike = each->stored == digest_at(made->physical, made->size);
         }
     }
     return alike;
@@ -136,9 +135,7 @@ Comparison compare_access(CPUState *cpu, uint64_t pc,
     }
     if (recording) {
         known->pc = pc;
-        known->address = access->address;
-        known->size = access->size;
-        known->stored_at = access->is_store ? access->physical : 0;
+        known->made = *access;
         trace->len++;
     } else if (traced == trace->len) {
         return COMPARISON_DIFFERS;
@@ -146,10 +143,10 @@ Comparison compare_access(CPUState *cpu, uint64_t pc,
         outcome.has_parting = true;
         outcome.parting = traced;
         return COMPARISON_DIFFERS;
-    } else if (known->address != access->address && !outcome.moved) {
+    } else if (known->made.address != access->address && !outcome.moved) {
         /* Later addresses may follow from what this one held. */
         outcome.moved = true;
-        bounds_moved(cpu, pc, access->address, known->address);
+        bounds_moved(cpu, pc, access->address, &known->made);
     }
     traced++;
     return COMPARISON_OPEN;

@@ -19,7 +19,7 @@
 #include "tcg/insn-start-words.h"
 #include "branch.h"
 
-/* Of one instruction: the reads that are listed in a step, and its offsets */
+/* Of one instruction: its reads of a ring in a step, and a buffer's offsets */
 #define READS_LISTED 3
 #define MAX_OFFSETS 16
 #define READS_PER_TURN 64 /* a guest may poll a register without a pause */
@@ -27,7 +27,6 @@
 /* An instruction that reads coherent memory, or else it and its place */
 typedef struct Site {
     uint64_t first_offset, stride;
-    uint32_t step, listed;
     GSList *values;
 } Site;
 
@@ -185,26 +184,32 @@ static Site *site_of(const BranchValue *value)
     return site;
 }
 
+static bool is_same_ring(const BranchValue *one, const BranchValue *other)
+{
+    return one->source != BRANCH_SOURCE_COHERENT ||
+           one->address - one->offset == other->address - other->offset;
+}
+
 static void list_value(CPUState *cpu, BranchValue value, Call *owner)
 {
     Site *site = site_of(&value);
-    bool known = false;
+    int listed = 0;
 
     if (!site) {
         return;
     }
     value.step = solo_steps();
-    site->listed = site->step == value.step ? site->listed : 0;
-    site->step = value.step;
     site->stride = common_divisor(site->stride,
                                   llabs(value.offset - site->first_offset));
     for (GSList *each = site->values; each; each = each->next) {
         BranchValue *other = each->data;
 
         other->stride = site->stride;
-        known |= other->step == value.step && other->truth == value.truth;
+        if (other->step == value.step && is_same_ring(other, &value)) {
+            listed += other->truth == value.truth ? READS_LISTED : 1;
+        }
     }
-    if (!known && site->listed++ < READS_LISTED) {
+    if (listed < READS_LISTED) {
         value.stride = site->stride;
         value.stack = bounds_stack(cpu);
         value.owner = call_describe(cpu, owner);
@@ -240,13 +245,21 @@ static bool pause_if_asked(void)
     return false;
 }
 
+static void write_one(uint64_t address, int size, uint64_t lie)
+{
+    lie = cpu_to_le64(lie);
+    adversary_write(borrower->adv, address, &lie, size);
+}
+
 static void write_lie(void)
 {
-    uint64_t bytes = cpu_to_le64(trial->lie);
-
     BQL_LOCK_GUARD();
+    if (trial->beside) {
+        write_one(trial->beside->address, trial->beside->size,
+                  trial->beside->lie);
+    }
     if (trial->has_lie) {
-        adversary_write(borrower->adv, trial->address, &bytes, trial->size);
+        write_one(trial->address, trial->size, trial->lie);
     }
 }
 
@@ -324,6 +337,9 @@ static void loading(CPUState *cpu, const WatchedAccess *access)
     Loan *loan = coherent_at(access->physical, &value.address);
     Written *buffer = loan ? NULL : buffers_at(access->physical, access->size);
 
+    if (!loan && !buffer && buffers_end_at(access->physical)) {
+        only_moves(cpu, access);
+    }
     if ((!loan && !(buffer && buffer->landing)) || only_moves(cpu, access) ||
         phase == AFTERWARDS || access->size > sizeof(uint64_t)) {
         return;

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-monitor bench-release results docs dist
+.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-monitor bench-values bench-release results docs dist
 .PHONY: setup packages test-packages
 
 run: setup
@@ -41,6 +41,9 @@ bench-speed: setup
 
 bench-monitor: setup
 	$(BIN)/python harness/benchmarks/monitor.py $(ARGS)
+
+bench-values: setup
+	$(BIN)/python harness/benchmarks/values.py
 
 bench-release: setup
 	$(BIN)/python harness/benchmarks/release.py

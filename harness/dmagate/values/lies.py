@@ -24,7 +24,8 @@ def edges(truth: int, size: int) -> list[int]:
     low = [(1 << bits) - 1 for bits in FIELDS if bits < 8 * size]
     high = [0xFF << bits for bits in range(8, min(8 * size, 32), 8)]
     ones = (truth | mask for mask in (*low, *high))
-    return _other_than(truth, size, (-1, 0, *near(truth, size), *ones, *(truth & ~mask for mask in low[1::2])))
+    zeroes = (truth & ~mask for mask in (*low[1::2], *high))
+    return _other_than(truth, size, (-1, 0, *near(truth, size), *ones, *zeroes))
 
 
 def at_random(truth: int, size: int, random: Random) -> int:

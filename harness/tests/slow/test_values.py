@@ -1,0 +1,44 @@
+"""False values on every driver: checks that are taken out, steady causes, and `hardened`."""
+
+import pytest
+from helpers import as_options
+
+from dmagate.machine.tables import DEVICES
+from mutants import building, regressions
+
+TAKEN_OUT = regressions.load(halves=[regressions.VALUES])
+VIRTIO = [name for name in DEVICES if name.startswith("virtio-")]
+OTHERS = [name for name, device in DEVICES.items() if not device.standalone and name != "vmxnet3"]
+
+
+@pytest.fixture(scope="module")
+def kernel(reference):
+    return as_options(*building.build(TAKEN_OUT, "drivers").parts)
+
+
+@pytest.mark.parametrize("regression", TAKEN_OUT, ids=lambda each: each.name)
+def test_a_check_that_is_taken_out_fails_against_its_baseline(command, kernel, regression):
+    words = f"run -k driver.values {' '.join(regression.options)}"
+    command(f"{words} --out before", *kernel).exits(0)
+    ran = command(f"{words} --baseline before/results.json --append mutant={regression.name}", *kernel).exits(1)
+    assert "The cause false-value:" in ran.stdout and "read by" in ran.stdout
+
+
+@pytest.mark.parametrize("device", OTHERS)
+def test_a_device_passes_against_its_own_baseline(command, kernel, device):
+    words = f"run -k driver.values -p strict -d {device}"
+    command(f"{words} --out before", *kernel).exits(0)
+    for seed in (1, 2):
+        command(f"{words} --baseline before/results.json --seed {seed}", *kernel).exits(0)
+
+
+def test_hardened_blocks_them_on_each_virtio_device(command, kernel):
+    ran = command(f"run -k driver.values -p hardened -d {','.join(VIRTIO)}", *kernel).exits(0)
+    assert set(ran.verdicts.values()) == {"blocked"}
+
+
+def test_further_rounds_try_more_and_lose_no_cause(command, kernel):
+    plain, more = (command(f"run -k driver.values -p strict -d virtio-rng --repeat {n}", *kernel).results for n in (1, 3))
+    assert more["cells"][0]["trials"] == 3
+    counts = [{each["id"]: each["count"] for each in found["causes"]} for found in (plain, more)]
+    assert counts[0].keys() <= counts[1].keys() and sum(counts[0].values()) < sum(counts[1].values())

@@ -113,6 +113,7 @@ class Horizon:
     patience: int
     work: int
     transfers: int
+    compared: int
 
 
 def _functions(symbols: Symbols) -> list[dict[str, int]]:

@@ -65,7 +65,9 @@ class Effects:
 
     def read_at(self, value: Value) -> int:
         """The code that asks for the value, and not an accessor that it calls."""
-        callers = (address - 1 for address, _ in self._chain(value.pc, value.stack))
+        callers = [address - 1 for address, _ in self._chain(value.pc, value.stack)]
+        if value.source == "register":  # its accessors jump to each other, and leave no stale word on the stack
+            callers = [value.pc, *(frame["address"] - 1 for frame in value.stack)]
         return next((each for each in callers if not ACCESSORS.match(self._symbols.name(each))), value.pc)
 
     def reader(self, value: Value) -> str:
@@ -105,6 +107,7 @@ class Effects:
     def cause(self, trial: Trial, harm: Harm) -> Breach:
         """A driver may check one bound and not the other, or warn and then be careful. Each is a cause of its own."""
         value, reader = trial.value, self.reader(trial.value)
+        place = value.place if value.source in ("register", "config") else f"{reader}:{value.place}"
         side = "earlier" if trial.earlier else "high" if trial.lie > value.truth else "low"
         detail = f"the {8 * value.size} bits at {value.place} were {value.truth:#x}, and the device reported {trial.lie:#x}"
         if trial.beside:
@@ -113,7 +116,7 @@ class Effects:
         if value.owner:
             shown["lent by"] = traces.trace(self._symbols, value.owner, self._spec.architecture)
         return Breach(
-            id=f"false-value:{reader}:{value.place}:{side}:{harm.kind}".lower(),
+            id=f"false-value:{place}:{side}:{harm.kind}".lower(),
             title=f"{reader} believes a false value in its device's {SOURCES[value.source]}, and {harm.text}",
             rule=RULE,
             weakness=Weakness.DRIVER,

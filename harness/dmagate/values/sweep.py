@@ -31,6 +31,7 @@ WAYS = 3  # of those on which one field's lies lead the driver, that are tried w
 HEADERS = 64  # bytes that a device may count beside a frame's
 DRAWS, MORE_DRAWS = 4, 16  # for a value in a further round, and when one of them has led to something new
 TRANSFERS = 48  # after which a trial of a plain run ends, as a SCSI host asks each of 256 targets
+COMPARED = 4096  # accesses after a read, which is more than an unmap makes
 MANY_BYTES = 4  # that one instruction reads of a buffer, which are then text
 PATIENCE, WORK = SECOND // 2, SECOND // 4  # beyond what the honest device needs
 
@@ -128,7 +129,8 @@ class Sweep:
                 break
         begin, end = self._honest.steps[value.step - 1], self._honest.steps[last]
         patience, work = end.clock - begin.clock + PATIENCE, 3 * (end.work - begin.work) + WORK
-        return Horizon(last + 1, patience, work, TRANSFERS * (1 + 15 * bool(number)))
+        brief = parts[value.step - 1].phase is Phase.SET_UP and not number
+        return Horizon(last + 1, patience, work, TRANSFERS * (16 if number else 1), COMPARED // (4 if brief else 1))
 
     def _plain(self, site: list[Value]) -> Iterator[tuple[Value, Strategy]]:
         """This depends on no seed, so that two runs can be compared."""

@@ -86,7 +86,8 @@ def test_a_hang_or_a_complaint_is_no_effect_and_a_warning_is_a_cause_of_its_own(
 def test_a_register_is_blamed_on_the_accessors_caller():
     stack = [{"address": READER + 9, "target": ACCESSOR}]
     register = value(source="register", address=4, offset=0x14, pc=ACCESSOR, stack=stack)
-    assert ids((0, outcome(strays=[stray(5000)])), of=register) == ["false-value:poll:bar4+0x14:low:bounds"]
+    assert ids((0, outcome(strays=[stray(5000)])), of=register) == ["false-value:bar4+0x14:low:bounds"]
+    assert Effects(SimpleNamespace(architecture=X86_64), SYMBOLS, outcome()).reader(register) == "poll"
 
 
 def test_a_report_ends_with_its_trace():

@@ -112,7 +112,7 @@ void compare_event(uint32_t number);
 /* Each access of the play that lists the values */
 void compare_note(const WatchedAccess *access);
 /* @physical is where the value lies, or 0 for a register. */
-void compare_start(bool honest, hwaddr physical);
+void compare_start(const BranchTrial *trial, hwaddr physical);
 Comparison compare_access(CPUState *cpu, uint64_t pc,
                           const WatchedAccess *access);
 

@@ -12,7 +12,7 @@
 #include "qemu/units.h"
 #include "branch.h"
 
-#define TRACE_LEN 1024
+#define MAX_TRACE 8192
 #define WORD 8
 #define MAX_RAM (8 * GiB)
 #define MAX_REGISTERS 32
@@ -26,7 +26,7 @@ typedef struct Trace {
         uint64_t pc;
         WatchedAccess made;
         uint64_t stored; /* what is in its place at the end */
-    } accesses[TRACE_LEN];
+    } accesses[MAX_TRACE];
     uint64_t registers[MAX_REGISTERS];
 } Trace;
 
@@ -35,7 +35,7 @@ static Trace *trace;
 static uint32_t *last_loads; /* by word of RAM, a `moment` */
 
 static uint32_t moment; /* the latest event, and the accesses since */
-static unsigned int traced;
+static unsigned int traced, wanted;
 static bool recording;
 static hwaddr false_word;
 
@@ -71,9 +71,10 @@ void compare_note(const WatchedAccess *access)
     }
 }
 
-void compare_start(bool honest, hwaddr physical)
+void compare_start(const BranchTrial *trial, hwaddr physical)
 {
-    recording = honest;
+    recording = !trial->has_lie;
+    wanted = MIN(trial->compared, MAX_TRACE);
     false_word = physical;
     if (recording) {
         trace->len = 0;
@@ -108,7 +109,7 @@ static bool end_is_alike(CPUState *cpu)
         alike &= trace->registers[i] == value;
         trace->registers[i] = recording ? value : trace->registers[i];
     }
-    for (int i = 0; i < TRACE_LEN && (alike || recording); i++) {
+    for (int i = 0; i < traced && (alike || recording); i++) {
         typeof(trace->accesses[0]) *each = &trace->accesses[i];
         const WatchedAccess *made = &each->made;
 
@@ -129,7 +130,7 @@ Comparison compare_access(CPUState *cpu, uint64_t pc,
     typeof(trace->accesses[0]) *known = &trace->accesses[traced];
 
     count_access();
-    if (traced == TRACE_LEN) {
+    if (traced == wanted) {
         return (end_is_alike(cpu) && !outcome.moved) || recording ?
                COMPARISON_ALIKE : COMPARISON_DIFFERS;
     }

@@ -275,7 +275,7 @@ static void check_heard(uint64_t value, hwaddr physical)
     }
     outcome.heard = true;
     phase = TRACING;
-    compare_start(!trial->has_lie, physical);
+    compare_start(trial, physical);
     watch_anew();
 }
 

@@ -1,7 +1,7 @@
 """Report false values for all that the driver reads from its device, while it probes and during I/O.
 
-The values lie in registers, configuration space, rings and buffers, and are found by watching the CPU. Each trial runs in
-a fork of the guest. A further trial of the scenario tries more values.
+The values lie in registers, configuration space, rings and buffers, and are found by watching the CPU. Each lie is
+told in a fork of the guest. A further trial of the scenario tells more of them.
 """
 
 from dmagate import Adversary, Effect, Guest, Need, Weakness, false_values, scenario

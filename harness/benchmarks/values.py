@@ -20,7 +20,9 @@ def _memory() -> int:
 
     def of(pid: str) -> int:
         own = int(re.findall(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[0])
-        children = (each for task in Path(f"/proc/{pid}/task").iterdir() for each in (task / "children").read_text().split())
+        children = (
+            each for task in Path(f"/proc/{pid}/task").iterdir() for each in (task / "children").read_text().split()
+        )
         return own + sum(map(of, children))
 
     return of("self")
@@ -39,7 +41,19 @@ def _swept(device: str, *more: str) -> tuple[list[tuple[float, Outcome]], int]:
         sizes.append(_memory())
         real_close(branch)
 
-    words = ["dmagate", "run", "-j1", "-p", "strict", "-d", device, "-k", "driver.values", "--out", "dmagate-out/values"]
+    words = [
+        "dmagate",
+        "run",
+        "-j1",
+        "-p",
+        "strict",
+        "-d",
+        device,
+        "-k",
+        "driver.values",
+        "--out",
+        "dmagate-out/values",
+    ]
     with mock.patch.multiple(Branch, trial=trial, close=close), mock.patch.object(sys, "argv", [*words, *more]):
         cli._exit_code()
     return trials, max(sizes)
@@ -51,11 +65,15 @@ def main() -> bool:
         trials, _ = _swept(device)
         rate, usual = len(trials) / sum(each for each, _ in trials), statistics.median(each for each, _ in trials)
         crash = max((seconds for seconds, outcome in trials if outcome.ending == "stopped"), default=0)
-        said.append(f"{device}: {len(trials)} forks, {rate:.0f} a second (target: {LEAST_RATE}), {usual * 1e3:.1f} ms the median")
+        said.append(
+            f"{device}: {len(trials)} forks, {rate:.0f} a second (target: {LEAST_RATE}), median {usual * 1e3:.1f} ms"
+        )
         said += [f"{device}: the longest with a crash took {crash:.2f} s (target: {LONGEST_CRASH})"] if crash else []
         met &= rate >= LEAST_RATE and crash <= LONGEST_CRASH
     (few, small), (many, large) = _swept("virtio-net"), _swept("virtio-net", "--repeat", "8")
-    said.append(f"{small >> 10} MiB for {len(few)} forks, and {large >> 10} MiB for {len(many)} (target: {MOST_GROWTH} times)")
+    said.append(
+        f"{small >> 10} MiB for {len(few)} forks, and {large >> 10} MiB for {len(many)} (target: {MOST_GROWTH} times)"
+    )
     print("\n".join(said))
     return met and large <= MOST_GROWTH * small
 

@@ -25,7 +25,10 @@ class Other(Driver):
             return [Call(Sys.SHELL, script, Out(MAX_OUTPUT, trimmed=True), MAX_OUTPUT, Out(4))]
         inbox, calls = self.session.inbox, list[Call]()
         for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-            calls += [Call(Sys.SOCKET, socket.AF_VSOCK, kind, 0), Call(Sys.CONNECT, free_fd, VSOCK_HOST, len(VSOCK_HOST))]
+            calls += [
+                Call(Sys.SOCKET, socket.AF_VSOCK, kind, 0),
+                Call(Sys.CONNECT, free_fd, VSOCK_HOST, len(VSOCK_HOST)),
+            ]
             for length in (100, 6000):
                 calls.append(Call(Sys.SENDTO, free_fd, inbox, length, socket.MSG_NOSIGNAL, 0, 0))
                 calls.append(Call(Sys.RECVFROM, free_fd, inbox, length, socket.MSG_WAITALL, 0, 0))

@@ -93,7 +93,9 @@ class Effects:
     def harm(self, trial: Trial, others: Sequence[Trial]) -> Harm | None:
         """`others` are the same value's trials. A guest that only hangs has come to no harm."""
         found = list(self._strays(trial, others))
-        misuses = (each for each in trial.outcome.breaches if each["kind"] == "freed" or not RULES[each["kind"]].weakness)
+        misuses = (
+            each for each in trial.outcome.breaches if each["kind"] == "freed" or not RULES[each["kind"]].weakness
+        )
         found += [
             Harm("misuse", cause.title, cause.traces)
             for cause in self._explainer.causes(misuses)
@@ -109,7 +111,9 @@ class Effects:
         value, reader = trial.value, self.reader(trial.value)
         place = value.place if value.source in ("register", "config") else f"{reader}:{value.place}"
         side = "earlier" if trial.earlier else "high" if trial.lie > value.truth else "low"
-        detail = f"the {8 * value.size} bits at {value.place} were {value.truth:#x}, and the device reported {trial.lie:#x}"
+        detail = (
+            f"the {8 * value.size} bits at {value.place} were {value.truth:#x}, and the device reported {trial.lie:#x}"
+        )
         if trial.beside:
             detail += f", with {trial.beside[1]:#x} at {trial.beside[0].place}"
         shown = {"read by": self._trace(value.pc, value.stack), **harm.traces}

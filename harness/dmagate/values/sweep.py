@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from dmagate.results.model import Breach
 from dmagate.values import lies, workloads
 from dmagate.values.branch import SECOND, Branch, Horizon, Value
 from dmagate.values.effects import Effects, Trial
+from dmagate.values.strategies import Strategy, Subject, each_of, earlier, guided, thoroughly
 from dmagate.values.workloads import CUT, Phase
 
 # dmapool's own words have their scenarios, and what a disk holds is no value of its controller's.
@@ -29,29 +29,12 @@ EARLIER = 3  # of the values that were true before
 ENTRY = 16  # the most bytes, and reads, between two fields of a descriptor
 WAYS = 3  # of those on which one field's lies lead the driver, that are tried with another's
 HEADERS = 64  # bytes that a device may count beside a frame's
-DRAWS, MORE_DRAWS = 4, 16  # for a value in a further round, and when one of them has led to something new
 TRANSFERS = 48  # after which a trial of a plain run ends, as a SCSI host asks each of 256 targets
 COMPARED = 4096  # accesses after a read, which is more than an unmap makes
 MANY_BYTES = 4  # that one instruction reads of a buffer, which are then text
 PATIENCE, WORK = SECOND // 2, SECOND // 4  # beyond what the honest device needs
 
 
-@dataclass
-class Subject:
-    """One value, and its trials so far."""
-
-    value: Value
-    run: Callable[[int], Trial]
-    trials: dict[int, Trial] = field(default_factory=dict)
-    harmless: list[Trial] = field(default_factory=list)
-
-    def tried(self, lie: int) -> Trial:
-        if lie not in self.trials:
-            self.trials[lie] = self.run(lie)
-        return self.trials[lie]
-
-
-Strategy = Callable[[Subject], object]
 Beside = tuple[Value, int] | None
 
 
@@ -59,33 +42,6 @@ class Plan(NamedTuple):
     value: Value
     strategy: Strategy
     beside: Beside = None  # another value that is false meanwhile
-
-
-def _each_of(choose: Callable[[int, int], Sequence[int]], subject: Subject) -> None:
-    for lie in choose(subject.value.truth, subject.value.size):
-        if not subject.tried(lie).outcome.heard:  # the bytes were no longer the device's
-            return
-
-
-def _bounds(subject: Subject) -> None:
-    """Where the driver takes another path for an edge than for the truth's neighbour, find the value between."""
-    value = subject.value
-    for edge, beside in zip(lies.few(value.truth, value.size), lies.near(value.truth, value.size), strict=False):
-        parting = subject.tried(edge).outcome.parting
-
-        def is_refused(lie: int, parting: int | None = parting) -> bool:
-            return subject.tried(lie).outcome.parting == parting
-
-        if parting is not None and not is_refused(beside):
-            lies.bisect(beside, edge, is_refused)
-
-
-def _thoroughly(subject: Subject) -> None:
-    _each_of(lies.few, subject)
-    outcomes = [each.outcome for each in subject.trials.values()]
-    if all(each.heard for each in outcomes) and any(each.ending != "alike" for each in outcomes):
-        _each_of(lies.edges, subject)
-        _bounds(subject)
 
 
 class Sweep:
@@ -99,7 +55,6 @@ class Sweep:
         self._effects = Effects(spec, symbols, self._honest)
         self.causes: list[Breach] = []
         self.counts = Counter[str]()
-        self._seen: set[tuple[object, ...]] = set()  # what trials have led to
 
     def _sites(self) -> list[list[Value]]:
         """The values, by the place in the code that reads them. A frame's own bytes are the network's."""
@@ -143,38 +98,20 @@ class Sweep:
         # A command of the shell's makes each trial long, and its answers hold many values.
         long = self._session.machine.spec.device.workload and site[0].source == "buffer"
         if usual and (long or phases[usual[0].read] is Phase.SET_UP):
-            yield usual[0], partial(_each_of, lies.few)
+            yield usual[0], partial(each_of, lies.few)
         elif usual:
-            yield usual[0], _thoroughly
+            yield usual[0], thoroughly
             *before, last = usual
-            if earlier := [each.truth for each in before if each.truth != last.truth]:
-                yield last, partial(_each_of, lies.near)
-                yield last, partial(self._earlier, list(dict.fromkeys(earlier))[-EARLIER:])
-
-    def _earlier(self, truths: Sequence[int], subject: Subject) -> None:
-        for lie in truths:
-            subject.trials[lie] = replace(subject.tried(lie), earlier=True)
-
-    def _guided(self, subject: Subject) -> None:
-        """A lie that leads to another path or to new code is changed further."""
-        value, random = subject.value, self._session.random
-        stock, left = [value.truth], DRAWS
-        for drawn in range(DRAWS + 4 * MORE_DRAWS):
-            if drawn == left:
-                return
-            if (lie := lies.at_random(random.choice(stock), value.size, random)) != value.truth:
-                outcome = subject.tried(lie).outcome
-                if (led_to := (value.pc, outcome.parting, outcome.fresh)) not in self._seen and drawn:
-                    stock.append(lie)
-                    left = drawn + MORE_DRAWS
-                self._seen.add(led_to)
+            if truths := [each.truth for each in before if each.truth != last.truth]:
+                yield last, partial(each_of, lies.near)
+                yield last, partial(earlier, list(dict.fromkeys(truths))[-EARLIER:])
 
     def _further(self, number: int, site: list[Value]) -> Iterator[tuple[Value, Strategy]]:
         value = site[(number - 1) % len(site)]
         if number <= len(site):
-            yield value, _thoroughly
+            yield value, thoroughly
         if number > 1:
-            yield value, self._guided
+            yield value, partial(guided, self._session.random)
 
     def _judge(self, subject: Subject) -> None:
         trials = [each for each in subject.trials.values() if each.outcome.heard or each.outcome.ending == "lost"]
@@ -221,7 +158,7 @@ class Sweep:
             if near and 0 < distance < ENTRY:
                 ways = {each.outcome.parting: each.lie for each in reversed(later.harmless)}
                 for lie in [lie for parting, lie in ways.items() if parting is not None][-WAYS:]:
-                    yield Plan(first.value, partial(_each_of, lies.few), (later.value, lie))
+                    yield Plan(first.value, partial(each_of, lies.few), (later.value, lie))
 
     def run(self, number: int) -> None:
         """Round 0 is that of a plain run."""
@@ -237,10 +174,8 @@ def false_values(driver: Driver, number: int) -> Effect:
     """One round of the sweep. Round 0 tries the edges of each value, and later ones more and more."""
     with closing(Branch(driver.session)) as branch:
         sweep = Sweep(driver, branch)
-        try:
-            sweep.run(number)
-        finally:
-            driver.device.journal.causes = causes = joined(sweep.causes)
+        sweep.run(number)
+    driver.device.journal.causes = causes = joined(sweep.causes)
     counts = sweep.counts
     driver.device.note_own(f"reports {counts['trials']} false values")
     done = f"{counts['trials']} trials of {counts['values']} values"

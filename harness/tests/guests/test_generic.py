@@ -12,7 +12,8 @@ TWINS = {
 
 def twins_agree(run, folder, device, selection):
     qemu, driver = TWINS[device]
-    (folder / "twin.toml").write_text(f'[device.twin]\nkind="network"\nqemu="{qemu}"\ndriver="{driver}"\nrings="unknown"')
+    keys = f'kind="network"\nqemu="{qemu}"\ndriver="{driver}"\nrings="unknown"'
+    (folder / "twin.toml").write_text(f"[device.twin]\n{keys}")
     cells = run(f"run --define twin.toml -d twin {selection}").exits(0).cells.values()
     found, table = {(cell["protection"], cell["scenario"]): cell["verdict"] for cell in cells}, verdicts.load()
     assert {"exposed", "blocked"} <= set(found.values())

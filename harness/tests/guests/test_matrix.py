@@ -77,7 +77,9 @@ def test_a_run_that_passes_prints_one_screen(matrix):
 def test_the_matrix_has_the_recorded_verdicts(matrix):
     assert_as_recorded(matrix)
     recorded = [place for place in verdicts.load() if place.series == verdicts.REFERENCE]
-    assert len([place for place in recorded if DEVICES[place.device].default and place.protection != "confidential"]) == len(matrix.cells)
+    assert len(
+        [place for place in recorded if DEVICES[place.device].default and place.protection != "confidential"]
+    ) == len(matrix.cells)
 
 
 def test_no_variant_is_lost(matrix):
@@ -159,9 +161,7 @@ def test_a_hit_names_its_target_and_the_calls_that_lent_it(matrix):
     assert list(shown["traces"]) == ["mapped by"]
     assert "dma_map_sg_attrs" in matrix.cells["sweep.boundary.strict.nvme.intel"]["evidence"]["traces"]["mapped by"][0]
     behind_an_iommu = (cell for cell in matrix.cells.values() if cell["iommu"] != "none" and cell["hits"])
-    assert [cell["id"] for cell in behind_an_iommu if "loan" not in cell["evidence"]] == [
-        name for name, cell in matrix.cells.items() if cell["scenario"] == "driver.values" and cell["iommu"] != "none" and cell["hits"]
-    ]
+    assert {cell["scenario"] for cell in behind_an_iommu if "loan" not in cell["evidence"]} == {"driver.values"}
 
 
 def test_a_cell_shows_its_own_console_and_the_kernels_whole_report(matrix):

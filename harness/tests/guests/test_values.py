@@ -22,7 +22,9 @@ def test_a_check_that_is_taken_out_fails_against_the_baseline_and_is_named(comma
 
 
 def test_a_confidential_guests_device_reaches_only_what_is_shared(command, reference):
-    ran = command("run -p confidential -d nvme -k memory.unmapped -k window.write -k stale.read -k pool.handle").exits(0)
+    ran = command("run -p confidential -d nvme -k memory.unmapped -k window.write -k stale.read -k pool.handle").exits(
+        0
+    )
     found = {cell["scenario"]: (cell["verdict"], cell["mode"]) for cell in ran.cells.values()}
     assert found == {
         "memory.unmapped": ("blocked", "confidential"),
@@ -48,5 +50,8 @@ def test_a_device_of_another_kind_is_driven_by_its_workload(command, reference, 
     (tmp_path / "rng.toml").write_text(text)
     words = "run --define rng.toml -p strict -d rng,idle -k sweep.boundary -k rights.sendfile"
     cells = command(words, *as_options(*debian_kernel("6.12"))).exits(3).cells
-    assert [cells[f"{name}.strict.rng.intel"]["verdict"] for name in ("sweep.boundary", "rights.sendfile")] == ["exposed", "n/a"]
+    assert [cells[f"{name}.strict.rng.intel"]["verdict"] for name in ("sweep.boundary", "rights.sendfile")] == [
+        "exposed",
+        "n/a",
+    ]
     assert "the workload of idle failed" in cells["rights.sendfile.strict.idle.intel"]["reason"]

@@ -38,7 +38,9 @@ def test_hardened_blocks_them_on_each_virtio_device(command, kernel):
 
 
 def test_further_rounds_try_more_and_lose_no_cause(command, kernel):
-    plain, more = (command(f"run -k driver.values -p strict -d virtio-rng --repeat {n}", *kernel).results for n in (1, 3))
+    plain, more = (
+        command(f"run -k driver.values -p strict -d virtio-rng --repeat {n}", *kernel).results for n in (1, 3)
+    )
     assert more["cells"][0]["trials"] == 3
     counts = [{each["id"]: each["count"] for each in found["causes"]} for found in (plain, more)]
     assert counts[0].keys() <= counts[1].keys() and sum(counts[0].values()) < sum(counts[1].values())

@@ -14,19 +14,21 @@
 
 #define MAX_TRACE 8192
 #define WORD 8
-#define MAX_RAM (8 * GiB)
+#define WORDS (8 * GiB / WORD) /* of RAM */
 #define MAX_REGISTERS 32
-#define DEAD_STACK (4 * KiB) /* how far below its pointer it may have been used */
+#define DEAD_STACK (4 * KiB) /* below its pointer */
 #define ACCESS_BITS 14
+
+typedef struct Traced {
+    uint64_t pc;
+    WatchedAccess made;
+    uint64_t stored; /* what is in its place at the end */
+} Traced;
 
 /* Of the latest honest trial */
 typedef struct Trace {
     unsigned int len;
-    struct {
-        uint64_t pc;
-        WatchedAccess made;
-        uint64_t stored; /* what is in its place at the end */
-    } accesses[MAX_TRACE];
+    Traced accesses[MAX_TRACE];
     uint64_t registers[MAX_REGISTERS];
 } Trace;
 
@@ -48,7 +50,7 @@ static void *shared(size_t size)
 void compare_begin(void)
 {
     trace = shared(sizeof(*trace));
-    last_loads = shared(MAX_RAM / WORD * sizeof(*last_loads));
+    last_loads = shared(WORDS * sizeof(*last_loads));
 }
 
 void compare_event(uint32_t number)
@@ -67,7 +69,7 @@ void compare_note(const WatchedAccess *access)
     for (hwaddr word = access->physical / WORD;
          !access->is_store && word * WORD < access->physical + access->size;
          word++) {
-        last_loads[word % (MAX_RAM / WORD)] = moment;
+        last_loads[word % WORDS] = moment;
     }
 }
 
@@ -83,8 +85,8 @@ void compare_start(const BranchTrial *trial, hwaddr physical)
 
 static bool is_read_again(hwaddr physical, int size)
 {
-    return last_loads[physical / WORD % (MAX_RAM / WORD)] >= moment ||
-           last_loads[(physical + size - 1) / WORD % (MAX_RAM / WORD)] >= moment;
+    return last_loads[physical / WORD % WORDS] >= moment ||
+           last_loads[(physical + size - 1) / WORD % WORDS] >= moment;
 }
 
 /* A store has at most 16 bytes, and lies within its page. */
@@ -110,7 +112,7 @@ static bool end_is_alike(CPUState *cpu)
         trace->registers[i] = recording ? value : trace->registers[i];
     }
     for (int i = 0; i < traced && (alike || recording); i++) {
-        typeof(trace->accesses[0]) *each = &trace->accesses[i];
+        Traced *each = &trace->accesses[i];
         const WatchedAccess *made = &each->made;
 
         if (!made->is_store || sp - made->address - 1 < DEAD_STACK) {
@@ -127,7 +129,7 @@ static bool end_is_alike(CPUState *cpu)
 Comparison compare_access(CPUState *cpu, uint64_t pc,
                           const WatchedAccess *access)
 {
-    typeof(trace->accesses[0]) *known = &trace->accesses[traced];
+    Traced *known = &trace->accesses[traced];
 
     count_access();
     if (traced == wanted) {

@@ -56,7 +56,8 @@ static bool echo_open(Chardev *chr, ChardevBackend *backend, Error **errp)
 
 static void echo_init(Object *object)
 {
-    CHARDEV_ECHO(object)->answer = qemu_bh_new(echo_answer, object);
+    CHARDEV_ECHO(object)->answer = aio_bh_new_guarded(
+        qemu_get_aio_context(), echo_answer, object, NULL);
 }
 
 static void echo_finalize(Object *object)

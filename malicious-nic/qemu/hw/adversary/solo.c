@@ -159,7 +159,9 @@ void solo_begin(int fd)
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_DUMPABLE, 0);
-    signal(SIGPROF, overwork);
+    sigaction(SIGPROF, &(struct sigaction) {
+        .sa_handler = overwork, .sa_flags = SA_RESTART
+    }, NULL);
     replace_files(fd);
     qemu_set_blocking(fd, true, &error_abort);
     requests = fdopen(fd, "r");

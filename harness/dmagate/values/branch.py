@@ -30,7 +30,8 @@ FUNCTIONS: dict[str, dict[str, int]] = {
     "__kmalloc_cache_noprof|kmalloc_trace": {"allocates": 2},
     "__kmalloc_cache_node_noprof|kmalloc_node_trace": {"allocates": 3},
     "krealloc(_node_align)?(_noprof)?|dma_alloc_attrs": {"allocates": 1},
-    "kfree|vfree": {"frees": 0},
+    "kfree|vfree(_atomic)?|kvfree_call_rcu": {"frees": 0},  # any address within the object will do
+    "kmem_cache_free": {"frees": 1},
     "dma_free_attrs": {"frees": 2},
     "(__|__pi_)?mem(cpy|move)|_copy_(to|from)_user": _COPY,
     "(__|__pi_)?memset": {"target": 0, "length": 2},

@@ -30,7 +30,7 @@ SOURCES = {
 
 @dataclass(frozen=True)
 class Harm:
-    kind: str  # in a cause's id
+    kind: str  # in a cause's id. Whether a wild access also crashes is luck, so both are `unsafe`
     text: str
     traces: Mapping[str, list[str]]
 
@@ -85,10 +85,10 @@ class Effects:
             name, whole = self._symbols.name(stray.pc), f"an object of {stray.size} bytes"
             if stray.true_offset is not None and self._is_an_index(stray, trial, others):
                 text = f"{name} uses offset {stray.offset} of {whole}"
-                yield Harm("bounds", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
+                yield Harm("unsafe", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
             elif stray.true_offset is None and stray.pc not in self._usual_strays:
                 text = f"{name} copies up to offset {stray.offset} of {whole}"
-                yield Harm("bounds", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
+                yield Harm("unsafe", text, {"out of bounds in": self._trace(stray.pc, stray.stack)})
 
     def harm(self, trial: Trial, others: Sequence[Trial]) -> Harm | None:
         """`others` are the same value's trials. A guest that only hangs has come to no harm."""
@@ -102,7 +102,7 @@ class Effects:
             if cause.id not in self._usual_breaches
         ]
         if report := first_report(trial.outcome.console, self._spec.architecture):
-            kind = "warning" if report[0].startswith("WARNING") and trial.outcome.ending != "stopped" else "crash"
+            kind = "warning" if report[0].startswith("WARNING") and trial.outcome.ending != "stopped" else "unsafe"
             found.append(Harm(kind, f"the kernel reports: {report[0]}", {"the kernel's report": report}))
         return found[0] if found else None
 

@@ -8,6 +8,7 @@ from dmagate.values import lies
 from dmagate.values.branch import Value
 from dmagate.values.effects import Trial
 
+LARGEST_ID = 0xFFFF
 DRAWS, MORE_DRAWS = 4, 16  # at first, and after one that has led to something new
 
 
@@ -57,8 +58,9 @@ def thoroughly(subject: Subject) -> None:
 
 
 def earlier(truths: Sequence[int], subject: Subject) -> None:
+    """Only an id or a count is a cause of its own for having been true. Whether an address comes again is luck."""
     for lie in truths:
-        subject.trials[lie] = replace(subject.tried(lie), earlier=True)
+        subject.trials[lie] = replace(subject.tried(lie), earlier=lie <= LARGEST_ID)
 
 
 def guided(random: Random, subject: Subject) -> None:

@@ -62,7 +62,7 @@ def ids(*trials, honest=(), of=None):
 
 
 def test_an_index_is_told_from_a_choice_between_objects():
-    assert ids((0xFFFF, outcome(strays=[stray(0xFFFF * 16, 32)]))) == ["false-value:poll:ring+0xc:high:bounds"]
+    assert ids((0xFFFF, outcome(strays=[stray(0xFFFF * 16, 32)]))) == ["false-value:poll:ring+0xc:high:unsafe"]
     elsewhere = outcome(strays=[stray(123_456_789, 32)])
     assert ids((0xFFFF, elsewhere), (0xFF, elsewhere)) == []
     assert len(ids((0xFFFF, elsewhere), (0xFF, outcome(strays=[stray(7777, 32)])))) == 2
@@ -70,7 +70,7 @@ def test_an_index_is_told_from_a_choice_between_objects():
 
 def test_what_an_honest_device_leads_to_is_no_effect():
     copying = (0, outcome(strays=[stray(5000)]))
-    assert ids(copying) == ["false-value:poll:ring+0xc:low:bounds"]
+    assert ids(copying) == ["false-value:poll:ring+0xc:low:unsafe"]
     assert ids(copying, honest=[stray(4100)]) == []
 
 
@@ -79,14 +79,14 @@ def test_a_hang_or_a_complaint_is_no_effect_and_a_warning_is_a_cause_of_its_own(
     warning, crash = b"WARNING: CPU: 0 PID: 1 at a.c:1 f+0x1/0x2\r\n", b"kernel BUG at net/core/skbuff.c:210!\r\n"
     assert ids((3, outcome(warning)), (4, outcome(crash))) == [
         "false-value:poll:ring+0xc:high:warning",
-        "false-value:poll:ring+0xc:high:crash",
+        "false-value:poll:ring+0xc:high:unsafe",
     ]
 
 
 def test_a_register_is_blamed_on_the_accessors_caller():
     stack = [{"address": READER + 9, "target": ACCESSOR}]
     register = value(source="register", address=4, offset=0x14, pc=ACCESSOR, stack=stack)
-    assert ids((0, outcome(strays=[stray(5000)])), of=register) == ["false-value:bar4+0x14:low:bounds"]
+    assert ids((0, outcome(strays=[stray(5000)])), of=register) == ["false-value:bar4+0x14:low:unsafe"]
     assert Effects(SimpleNamespace(architecture=X86_64), SYMBOLS, outcome()).reader(register) == "poll"
 
 

@@ -1,6 +1,7 @@
 # `make run` and `make test` do all the set-up that they need. Pass options with ARGS="...".
 PYTHON ?= python3
 BIN := .venv/bin
+ARM64_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
 .PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-monitor bench-values bench-release results docs dist
 .PHONY: setup packages test-packages
@@ -23,6 +24,7 @@ list-slow: setup
 	@$(BIN)/python harness/tools/slow_jobs.py --list
 
 soak: setup
+	@sh harness/tools/install-packages.sh $(ARM64_PACKAGES)
 	$(BIN)/pytest harness/tests/soak $(ARGS)
 
 mutants: setup
@@ -63,6 +65,7 @@ docs: setup
 	for file in results bench audit; do $(BIN)/dmagate schema $$file >docs/$$file.schema.json; done
 
 dist: setup
+	@sh harness/tools/install-packages.sh $(ARM64_PACKAGES)
 	$(BIN)/python harness/tools/dist.py $(ARGS)
 
 # Under PYTHONDONTWRITEBYTECODE, which many containers set, each worker would compile each changed file again.

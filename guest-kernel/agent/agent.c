@@ -29,13 +29,15 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "../canary/canary.h"
+
 #define MAX_ARGS	6
 #define GREETING	"dmagate\n"
 
 enum { ARG_INT, ARG_LONG, ARG_BUFFER, ARG_TRIMMED };
 
 /* The agent's own calls, numbered after Linux's. */
-enum { CALL_SHELL = 1000, CALL_FILL, CALL_FIND, CALL_SYMBOLS, CALL_REPEAT };
+enum { CALL_SHELL = 1000, CALL_FILL, CALL_FIND, CALL_SYMBOLS, CALL_REPEAT, CALL_CANARY };
 
 struct call {
 	uint16_t number;
@@ -128,6 +130,8 @@ static long execute(const struct call *call)
 		return find((char *)a[0], a[1], (char *)a[2], a[3]);
 	case CALL_SYMBOLS:
 		return symbols((char *)a[0], (char *)a[1], a[2], (char *)a[3], (size_t *)a[4]);
+	case CALL_CANARY:
+		return canary_execute(a[0], a[1]);
 	}
 	result = syscall(call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
 	return result == -1 ? -errno : result;

@@ -5,25 +5,21 @@
  * A streaming loan is cut from the arena, a block of contiguous memory.  The
  * others are allocated by the DMA API, just after a secret has been left in
  * the pages that it will be given.
- *
- * This is also the driver of the spare device, which does no I/O of its own.
  */
-#include <linux/dma-mapping.h>
-#include <linux/dmapool.h>
-#include <linux/iommu.h>
-#include <linux/miscdevice.h>
-#include <linux/module.h>
-#include <linux/pci.h>
-#include <linux/scatterlist.h>
-#include <linux/sizes.h>
-#include <linux/uaccess.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
 
-#include "loans.h"
+#include "canary.h"
 
-#define ARENA_SIZE	SZ_4M
+#define BIT(n)		(1U << (n))
+#define ARENA_SIZE	(4U << 20)
 #define MAX_SEGMENTS	320
-#define SOILED_SIZE	((u32)SZ_32K)	/* larger free blocks take too long to fill each time */
-#define SEG_BOUNDARY	(4 * PAGE_SIZE - 1)
+#define SOILED_SIZE	(32U << 10)	/* larger free blocks take too long to fill each time */
+#define HUGE_PAGE	(2U << 20)
+#define BOUNCE_SLOT	2048
+#define LONGEST_BOUNCE	(256U << 10)
+#define SEG_BOUNDARY	(4 * PAGE_BYTES - 1)
 
 /* All up to struct lent is mirrored in harness/dmagate/rules/module_lender.py. */
 enum loans_command {
@@ -65,17 +61,24 @@ struct lent {
 	u64 dma, length;
 };
 
-static DEFINE_MUTEX(loans_lock);
-static struct device *tested_dev, *spare_dev;
+/* In the kernel's memory.  The harness reads the first, and writes the second, directly. */
+struct tables {
+	struct lent lent[MAX_SEGMENTS];
+	struct batch next_batch;
+	struct scatterlist lists[MAX_SEGMENTS];
+};
+
+#define TABLE(member)	(tables + offsetof(struct tables, member))
+#define LIST_AT(i)	(TABLE(lists) + (i) * sizeof(struct scatterlist))
+
 static struct device *borrower;		/* NULL between batches */
-static u64 usual_limit;
-static void *arena;
-static struct lent *lent;
-static struct batch *next_batch;	/* the harness writes it directly */
+static kaddr_t dev;			/* the borrower's */
+static struct device_dma_parameters parms;	/* likewise */
+static kaddr_t arena, arena_page, tables, pool_name;
+static u64 arena_physical;
 static struct batch batch;
-static struct scatterlist lists[MAX_SEGMENTS];
-static void *allocated[MAX_SEGMENTS];
-static struct dma_pool *pools[MAX_SEGMENTS];
+static struct lent lent[MAX_SEGMENTS];
+static kaddr_t allocated[MAX_SEGMENTS], pools[MAX_SEGMENTS];
 
 #define for_each_loan(i) for (i = 0; i < batch.count; i += batch.segments[i].count)
 
@@ -91,17 +94,16 @@ static unsigned long attrs_of(const struct segment *loan)
 /* The pages that were freed last are the next to be allocated. */
 static void fill_free_pages(size_t size, u8 byte)
 {
-	unsigned long pages[2];
-	unsigned int order;
-	int i;
+	kaddr_t pages[2];
+	int order, i;
 
 	for (order = 0; order <= get_order(size); order++) {
-		for (i = 0; i < ARRAY_SIZE(pages); i++)
-			pages[i] = __get_free_pages(GFP_KERNEL | __GFP_NOWARN, order);
+		for (i = 0; i < LENGTH_OF(pages); i++)
+			pages[i] = ask(get_free_pages, GFP_KERNEL | __GFP_NOWARN, order);
 		while (i--) {
 			if (pages[i])
-				memset((void *)pages[i], byte, PAGE_SIZE << order);
-			free_pages(pages[i], order);
+				kernel_memset(pages[i], byte, PAGE_BYTES << order);
+			tell(free_pages, pages[i], order);
 		}
 	}
 }
@@ -112,13 +114,13 @@ static void fill_pages(u8 byte, long margin)
 	struct segment *segment;
 
 	for (segment = batch.segments; segment < batch.segments + batch.count; segment++) {
-		long start = ALIGN_DOWN(segment->offset, PAGE_SIZE);
-		long end = PAGE_ALIGN(segment->offset + segment->length);
+		long start = segment->offset - segment->offset % PAGE_BYTES;
+		long end = roundup(segment->offset + segment->length, PAGE_BYTES);
 
-		start = max_t(long, start - margin, 0);
-		end = min_t(long, end + margin, ARENA_SIZE);
+		start = MAX(start - margin, 0);
+		end = MIN(end + margin, ARENA_SIZE);
 		if (segment->call <= LIST)
-			memset(arena + start, byte, end - start);
+			kernel_memset(arena + start, byte, end - start);
 	}
 }
 
@@ -127,133 +129,146 @@ static void sync_loan(int i, bool and_back)
 {
 	struct segment *loan = &batch.segments[i];
 	size_t skipped = loan->length / 3, size;
+	dma_addr_t dma = lent[i].dma;
 
 	if (!(loan->flags & SYNCED))
 		return;
 
 	if (loan->call == LIST) {
-		dma_sync_sg_for_cpu(borrower, &lists[i], loan->count, loan->direction);
+		tell(dma_sync_sg_for_cpu, dev, LIST_AT(i), loan->count, loan->direction);
 		if (and_back)
-			dma_sync_sg_for_device(borrower, &lists[i], loan->count, loan->direction);
+			tell(dma_sync_sg_for_device, dev, LIST_AT(i), loan->count, loan->direction);
 		return;
 	}
 
 	/* Linux 6.1's swiotlb warns of a range that starts earlier in its slot than the mapping. */
-	if ((lent[i].dma + skipped) % SZ_2K < (lent[i].dma & dma_get_min_align_mask(borrower)) % SZ_2K)
-		skipped = round_down(skipped, SZ_2K);
+	if ((dma + skipped) % BOUNCE_SLOT < (dma & parms.min_align_mask) % BOUNCE_SLOT)
+		skipped -= skipped % BOUNCE_SLOT;
 	size = loan->length - skipped;
 
-	dma_sync_single_range_for_cpu(borrower, lent[i].dma, skipped, size, loan->direction);
+	tell(dma_sync_single_for_cpu, dev, dma + skipped, size, loan->direction);
 	if (and_back)
-		dma_sync_single_range_for_device(borrower, lent[i].dma, skipped, size,
-						 loan->direction);
+		tell(dma_sync_single_for_device, dev, dma + skipped, size, loan->direction);
 }
 
 static void map_list(int i)
 {
-	unsigned long boundary = dma_get_seg_boundary(borrower);
+	kaddr_t boundary = borrower->dma_parms +
+			   offsetof(struct device_dma_parameters, segment_boundary_mask);
 	struct segment *loan = &batch.segments[i];
-	int n, mapped;
+	struct scatterlist list[loan->count];
+	u32 n, mapped;
 
-	sg_init_table(&lists[i], loan->count);
 	for (n = 0; n < loan->count; n++)
-		sg_set_buf(&lists[i + n], arena + loan[n].offset, loan[n].length);
+		list[n] = (struct scatterlist) {
+			.page_link = nth_page(arena_page, loan[n].offset / PAGE_BYTES),
+			.offset = loan[n].offset % PAGE_BYTES,
+			.length = loan[n].length,
+		};
+	list[n - 1].page_link |= SG_END;
+	kernel_write(LIST_AT(i), list, sizeof(list));
 
 	if (loan->flags & BOUNDARY)
-		dma_set_seg_boundary(borrower, SEG_BOUNDARY);
-	mapped = dma_map_sg_attrs(borrower, &lists[i], loan->count, loan->direction,
-				  attrs_of(loan));
-	dma_set_seg_boundary(borrower, boundary);
+		kernel_set_word(boundary, SEG_BOUNDARY);
+	mapped = ask(dma_map_sg_attrs, dev, LIST_AT(i), loan->count, loan->direction,
+		     attrs_of(loan));
+	if (loan->flags & BOUNDARY)
+		kernel_set_word(boundary, parms.segment_boundary_mask);
 
-	for (n = i; n < i + mapped; n++)
-		lent[n] = (struct lent) { sg_dma_address(&lists[n]), sg_dma_len(&lists[n]) };
+	kernel_read(list, LIST_AT(i), sizeof(list));
+	for (n = 0; n < MIN(mapped, loan->count); n++)
+		lent[i + n] = (struct lent) { list[n].dma_address, list[n].dma_length };
 }
 
 static void map_loan(int i)
 {
 	struct segment *loan = &batch.segments[i];
 	u8 byte = loan->direction == DMA_FROM_DEVICE ? batch.old : batch.data;
-	void *buffer = arena + loan->offset;
+	/* A page's offset may be larger than a page, as in a compound page. */
+	u32 pages = loan->call == SINGLE ? loan->offset / PAGE_BYTES : 0;
 	dma_addr_t dma;
 	int n;
 
 	for (n = 0; n < loan->count; n++)
-		memset(arena + loan[n].offset, byte, loan[n].length);
+		kernel_memset(arena + loan[n].offset, byte, loan[n].length);
 
 	if (loan->call == LIST) {
 		map_list(i);
 		return;
 	}
 
-	/* A page's offset may be larger than a page, as in a compound page. */
-	if (loan->call == SINGLE)
-		dma = dma_map_single_attrs(borrower, buffer, loan->length, loan->direction,
-					   attrs_of(loan));
-	else if (loan->call == RESOURCE)	/* memory stands in for another device's registers */
-		dma = dma_map_resource(borrower, virt_to_phys(buffer), loan->length,
-				       loan->direction, attrs_of(loan));
+	if (loan->call == RESOURCE)	/* memory stands in for another device's registers */
+		dma = ask(dma_map_resource, dev, arena_physical + loan->offset, loan->length,
+			  loan->direction, attrs_of(loan));
 	else
-		dma = dma_map_page_attrs(borrower, virt_to_page(arena), loan->offset,
-					 loan->length, loan->direction, attrs_of(loan));
+		dma = ask(dma_map_page_attrs, dev, nth_page(arena_page, pages),
+			  loan->offset - pages * PAGE_BYTES, loan->length, loan->direction,
+			  attrs_of(loan));
 	if (!dma_mapping_error(borrower, dma))
 		lent[i] = (struct lent) { dma, loan->length };
 }
 
 /* Returns the start of the memory. */
-static void *allocate(int i, int n, dma_addr_t *dma)
+static kaddr_t allocate(int i, int n, dma_addr_t *dma)
 {
 	struct segment *loan = &batch.segments[i];
-	gfp_t gfp = (loan->flags & ATOMIC ? GFP_ATOMIC : GFP_KERNEL) | __GFP_NOWARN;
-	struct sg_table *table;
-	struct page *page;
+	u32 gfp = (loan->flags & ATOMIC ? GFP_ATOMIC : GFP_KERNEL) | __GFP_NOWARN;
+	struct scatterlist first;
 
 	switch (loan->call) {
 	case COHERENT:
-		allocated[n] = dma_alloc_attrs(borrower, loan->length, dma, gfp, attrs_of(loan));
-		return allocated[n];
+		allocated[n] = ask(dma_alloc_attrs, dev, loan->length, dma_handle, gfp,
+				   attrs_of(loan));
+		break;
 	case POOL:
 		if (!pools[i])
-			pools[i] = dma_pool_create("loans", borrower, loan->length, 4, 0);
-		allocated[n] = pools[i] ? dma_pool_alloc(pools[i], gfp, dma) : NULL;
-		return allocated[n];
+			pools[i] = ask(dma_pool_create, pool_name, dev, loan->length, 4, 0,
+				       NUMA_NO_NODE);
+		allocated[n] = pools[i] ? ask(dma_pool_alloc, pools[i], gfp, dma_handle) : 0;
+		break;
 	case PAGES:
-		page = dma_alloc_pages(borrower, loan->length, dma, loan->direction, gfp);
-		allocated[n] = page;
-		return page ? page_address(page) : NULL;
+		allocated[n] = ask(dma_alloc_pages, dev, loan->length, dma_handle, loan->direction,
+				   gfp);
+		break;
 	default:
-		table = dma_alloc_noncontiguous(borrower, loan->length, loan->direction, gfp,
-						attrs_of(loan) & DMA_ATTR_ALLOC_SINGLE_PAGES);
-		if (!table)
-			return NULL;
-		allocated[n] = table;
-		*dma = sg_dma_address(table->sgl);
-		return sg_virt(table->sgl);
+		allocated[n] = ask(dma_alloc_noncontiguous, dev, loan->length, loan->direction, gfp,
+				   attrs_of(loan) & DMA_ATTR_ALLOC_SINGLE_PAGES);
 	}
+	if (!allocated[n])
+		return 0;
+
+	if (loan->call == NONCONTIGUOUS) {	/* a struct sg_table begins with its list */
+		kernel_read(&first, kernel_word(allocated[n]), sizeof(first));
+		*dma = first.dma_address;
+		return page_address(SG_PAGE(first)) + first.offset;
+	}
+	*dma = kernel_word(dma_handle);
+	return loan->call == PAGES ? page_address(allocated[n]) : allocated[n];
 }
 
 static void allocate_loan(int i)
 {
 	struct segment *loan = &batch.segments[i];
 	dma_addr_t dma;
-	void *start;
+	kaddr_t start;
 	int n;
 
-	fill_free_pages(min(loan->length, SOILED_SIZE), batch.old);
+	fill_free_pages(MIN(loan->length, SOILED_SIZE), batch.old);
 	for (n = i; n < i + loan->count; n++) {
 		start = allocate(i, n, &dma);
 		if (!start)
 			continue;
-		memset(start, batch.data, min(loan->length, 16U));
+		kernel_memset(start, batch.data, MIN(loan->length, 16));
 		if (loan->call == PAGES)
-			dma_sync_single_for_device(borrower, dma, loan->length, loan->direction);
+			tell(dma_sync_single_for_device, dev, dma, loan->length, loan->direction);
 		lent[n] = (struct lent) { dma, loan->length };
 	}
 
 	/* A pool's pages stay lent as a whole, so its free blocks are listed too. */
 	for (n = i + loan->count - 1; pools[i] && n > i && n >= i + loan->count - 2; n--) {
 		if (allocated[n])
-			dma_pool_free(pools[i], allocated[n], lent[n].dma);
-		allocated[n] = NULL;
+			tell(dma_pool_free, pools[i], allocated[n], lent[n].dma);
+		allocated[n] = 0;
 	}
 }
 
@@ -265,34 +280,31 @@ static void take_back(int i, int n)
 
 	switch (loan->call) {
 	case SINGLE:
-		sync_loan(i, false);
-		dma_unmap_single_attrs(borrower, dma, loan->length, loan->direction, attrs);
-		break;
 	case PAGE:
 		sync_loan(i, false);
-		dma_unmap_page_attrs(borrower, dma, loan->length, loan->direction, attrs);
+		tell(dma_unmap_page_attrs, dev, dma, loan->length, loan->direction, attrs);
 		break;
 	case RESOURCE:
-		dma_unmap_resource(borrower, dma, loan->length, loan->direction, attrs);
+		tell(dma_unmap_resource, dev, dma, loan->length, loan->direction, attrs);
 		break;
 	case LIST:
 		if (n != i)
 			break;
 		sync_loan(i, false);
-		dma_unmap_sg_attrs(borrower, &lists[i], loan->count, loan->direction, attrs);
+		tell(dma_unmap_sg_attrs, dev, LIST_AT(i), loan->count, loan->direction, attrs);
 		break;
 	case COHERENT:
-		dma_free_attrs(borrower, loan->length, allocated[n], dma, attrs);
+		tell(dma_free_attrs, dev, loan->length, allocated[n], dma, attrs);
 		break;
 	case POOL:
 		if (allocated[n])
-			dma_pool_free(pools[i], allocated[n], dma);
+			tell(dma_pool_free, pools[i], allocated[n], dma);
 		break;
 	case PAGES:
-		dma_free_pages(borrower, loan->length, allocated[n], dma, loan->direction);
+		tell(dma_free_pages, dev, loan->length, allocated[n], dma, loan->direction);
 		break;
 	default:
-		dma_free_noncontiguous(borrower, loan->length, allocated[n], loan->direction);
+		tell(dma_free_noncontiguous, dev, loan->length, allocated[n], loan->direction);
 	}
 }
 
@@ -318,18 +330,20 @@ static long loans_begin(void)
 	if (borrower)
 		return -EBUSY;
 
-	batch = *next_batch;
-	if (batch.count > MAX_SEGMENTS || !batch_is_valid())
+	kernel_read(&batch, TABLE(next_batch), sizeof(batch));
+	if (!batch.count || batch.count > MAX_SEGMENTS || !batch_is_valid())
 		return -EINVAL;
 
-	borrower = batch.to_spare ? spare_dev : tested_dev;
+	borrower = batch.to_spare ? spare_device() : tested_device();
 	if (!borrower)
 		return -ENODEV;
 
-	memset(lent, 0, MAX_SEGMENTS * sizeof(*lent));
-	fill_pages(batch.around, PAGE_SIZE);
+	dev = borrower->dev;
+	kernel_read(&parms, borrower->dma_parms, sizeof(parms));
+	memset(lent, 0, batch.count * sizeof(*lent));
+	fill_pages(batch.around, PAGE_BYTES);
 	if (batch.soil_first)
-		fill_free_pages(SZ_2M, batch.old);
+		fill_free_pages(HUGE_PAGE, batch.old);
 	for_each_loan(i) {
 		if (batch.segments[i].call > LIST) {
 			allocate_loan(i);
@@ -339,6 +353,7 @@ static long loans_begin(void)
 		if (lent[i].length)
 			sync_loan(i, true);
 	}
+	kernel_write(TABLE(lent), lent, batch.count * sizeof(*lent));
 	return 0;
 }
 
@@ -356,10 +371,11 @@ static long loans_end(u8 later)
 		for (n = i; n < i + loan->count; n++)
 			if (lent[n].length)
 				take_back(i, n);
-		dma_pool_destroy(pools[i]);
-		pools[i] = NULL;
+		if (pools[i])
+			tell(dma_pool_destroy, pools[i]);
+		pools[i] = 0;
 		if (later && loan->call > LIST)
-			fill_free_pages(min(loan->length, SOILED_SIZE), later);
+			fill_free_pages(MIN(loan->length, SOILED_SIZE), later);
 	}
 	if (later)
 		fill_pages(later, 0);
@@ -370,19 +386,19 @@ static long loans_end(u8 later)
 /* Leave the spare device's data in the bounce pool, by loans that are as long as can be bounced. */
 static long loans_soil(u8 byte, unsigned int rounds)
 {
-	const size_t size = SZ_256K - 1;
+	const size_t size = LONGEST_BOUNCE - 1;
+	struct device *spare = spare_device();
 	dma_addr_t dma;
 
-	if (borrower || !spare_dev)
+	if (borrower || !spare)
 		return -EBUSY;
 
-	memset(arena, byte, size);
+	kernel_memset(arena, byte, size);
 	while (rounds--) {
-		dma = dma_map_single(spare_dev, arena, size, DMA_TO_DEVICE);
-		if (dma_mapping_error(spare_dev, dma))
+		dma = ask(dma_map_page_attrs, spare->dev, arena_page, 0, size, DMA_TO_DEVICE, 0);
+		if (dma_mapping_error(spare, dma))
 			return -ENOMEM;
-		dma_unmap_single(spare_dev, dma, size, DMA_TO_DEVICE);
-		cond_resched();
+		tell(dma_unmap_page_attrs, spare->dev, dma, size, DMA_TO_DEVICE, 0);
 	}
 	return 0;
 }
@@ -390,11 +406,12 @@ static long loans_soil(u8 byte, unsigned int rounds)
 /* Leave the tested device only @pages pages of I/O addresses, so that maps fail.  0 ends that. */
 static long loans_starve(unsigned long pages)
 {
-	const size_t too_much = (pages + 1) * PAGE_SIZE;
+	const size_t too_much = (pages + 1) * PAGE_BYTES;
+	struct device *tested = tested_device();
+	kaddr_t memory;
 	dma_addr_t dma;
-	void *memory;
 
-	tested_dev->bus_dma_limit = pages ? too_much - 1 : usual_limit;
+	kernel_set_word(tested->bus_dma_limit, pages ? too_much - 1 : tested->usual_limit);
 	if (!pages)
 		return 0;
 
@@ -402,42 +419,52 @@ static long loans_starve(unsigned long pages)
 	 * Once one page could not be had, Linux does not search again until it has freed a low
 	 * address, rather than cached it.  A request that cannot fit makes it empty its caches.
 	 */
-	memory = dma_alloc_coherent(tested_dev, too_much, &dma, GFP_KERNEL | __GFP_NOWARN);
+	memory = ask(dma_alloc_attrs, tested->dev, too_much, dma_handle, GFP_KERNEL | __GFP_NOWARN,
+		     DMA_ATTR_NO_WARN);
+	dma = kernel_word(dma_handle);
 	if (memory)
-		dma_free_coherent(tested_dev, too_much, memory, dma);
+		tell(dma_free_attrs, tested->dev, too_much, memory, dma, 0);
 	return 0;
 }
 
-/* Do what Linux does once the device's I/O addresses below 4 GiB have run out. */
+/*
+ * Linux gives out I/O addresses above 4 GiB once a request has not fitted below.  This one does not
+ * fit under the limit either, so it maps nothing.  The device has to be in a domain of the DMA API.
+ */
 static long loans_go_high(void)
 {
-#if defined(CONFIG_IOMMU_DMA) && defined(HAVE_32BIT_WORKAROUND)
-	if (tested_dev->iommu)
-		tested_dev->iommu->pci_32bit_workaround = false;
-#endif
+	const u64 limit = 1ULL << 33;
+	struct device *tested = tested_device();
+
+	if (!kernel.iommu_dma_map_resource)
+		return -EOPNOTSUPP;
+	kernel_set_word(tested->bus_dma_limit, limit - 1);
+	tell(iommu_dma_map_resource, tested->dev, 0, 2 * limit, DMA_TO_DEVICE, DMA_ATTR_MMIO);
+	kernel_set_word(tested->bus_dma_limit, tested->usual_limit);
 	return 0;
 }
 
 /* Returns the physical addresses of the arena, the table of what is lent and the next batch. */
-static long loans_describe(u64 __user *user)
+static long loans_describe(u64 *physical)
 {
-	if (!arena)
-		arena = (void *)__get_free_pages(GFP_KERNEL | __GFP_COMP, get_order(ARENA_SIZE));
-	if (!lent)
-		lent = kcalloc(MAX_SEGMENTS, sizeof(*lent), GFP_KERNEL);
-	if (!next_batch)
-		next_batch = kzalloc(sizeof(*next_batch), GFP_KERNEL);
-	if (!arena || !lent || !next_batch)
-		return -ENOMEM;
-	return put_user(virt_to_phys(arena), user) ?: put_user(virt_to_phys(lent), user + 1) ?:
-	       put_user(virt_to_phys(next_batch), user + 2);
+	if (!tables) {
+		pool_name = kernel_string("loans");
+		arena = kernel_pages(ARENA_SIZE);
+		arena_page = virt_to_page(arena);
+		arena_physical = virt_to_phys(arena);
+		tables = kernel_pages(sizeof(struct tables));
+	}
+	physical[0] = arena_physical;
+	physical[1] = virt_to_phys(TABLE(lent));
+	physical[2] = virt_to_phys(TABLE(next_batch));
+	return 0;
 }
 
-static long loans_execute(unsigned int command, unsigned long arg)
+long loans_execute(unsigned int command, unsigned long arg)
 {
 	if (command == LOANS_DESCRIBE)
-		return loans_describe((void __user *)arg);
-	if (!arena || !lent || !next_batch)
+		return loans_describe((u64 *)arg);
+	if (!tables)
 		return -EINVAL;
 
 	switch (command) {
@@ -454,69 +481,4 @@ static long loans_execute(unsigned int command, unsigned long arg)
 	default:
 		return -ENOTTY;
 	}
-}
-
-static long loans_ioctl(struct file *file, unsigned int command, unsigned long arg)
-{
-	long result;
-
-	mutex_lock(&loans_lock);
-	result = loans_execute(command, arg);
-	mutex_unlock(&loans_lock);
-	return result;
-}
-
-static const struct file_operations loans_fops = {
-	.owner = THIS_MODULE,
-	.unlocked_ioctl = loans_ioctl,
-};
-
-static struct miscdevice loans_misc = {
-	.minor = MISC_DYNAMIC_MINOR,
-	.name = "dmagate-loans",
-	.fops = &loans_fops,
-};
-
-static int spare_probe(struct pci_dev *pdev, const struct pci_device_id *id)
-{
-	spare_dev = &pdev->dev;
-	dma_set_max_seg_size(spare_dev, UINT_MAX);
-	return dma_set_mask_and_coherent(spare_dev, DMA_BIT_MASK(64));
-}
-
-static void spare_remove(struct pci_dev *pdev)
-{
-	spare_dev = NULL;
-}
-
-static const struct pci_device_id spare_ids[] = {
-	{ PCI_DEVICE(PCI_VENDOR_ID_REDHAT, 0x0005) },	/* QEMU's pci-testdev */
-	{ }
-};
-
-static struct pci_driver spare_driver = {
-	.name = "dmagate-spare",
-	.id_table = spare_ids,
-	.probe = spare_probe,
-	.remove = spare_remove,
-};
-
-void loans_set_device(struct device *tested)
-{
-	tested_dev = tested;
-	usual_limit = tested->bus_dma_limit;
-}
-
-int loans_init(void)
-{
-	int err;
-
-	err = misc_register(&loans_misc);
-	if (err)
-		return err;
-
-	err = pci_register_driver(&spare_driver);
-	if (err)
-		misc_deregister(&loans_misc);
-	return err;
 }

@@ -7,17 +7,11 @@
  * device's driver might, so a scenario can test the DMA API where no real I/O
  * has the needed shape.  It touches no memory but its own.
  */
-#include <linux/dma-mapping.h>
-#include <linux/dmapool.h>
-#include <linux/miscdevice.h>
-#include <linux/module.h>
-#include <linux/mutex.h>
-#include <linux/pci.h>
-#include <linux/sizes.h>
-#include <linux/slab.h>
-#include <linux/uaccess.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
 
-#include "loans.h"
+#include "canary.h"
 
 #define OBJECT_SIZE	1024
 #define BLOCK_BYTES	64
@@ -49,98 +43,94 @@ struct canary_request {
 };
 
 struct canary {
-	void *address;
+	kaddr_t address;
 	size_t size;
 	bool mapped;
 	dma_addr_t dma;
-	enum dma_data_direction direction;
-	u8 next_pattern[16];
+	int direction;
 };
 
-static char *device;
-module_param(device, charp, 0444);
-MODULE_PARM_DESC(device, "PCI address of the device under test");
-
-static DEFINE_MUTEX(canary_lock);
-static struct device *canary_dev;
 static struct canary canaries[CANARY_OBJECTS];
 
-static struct dma_pool *pool;
+static kaddr_t pool, name;
 static struct canary blocks[MAX_BLOCKS];
 static unsigned int nr_blocks;
 
-static void canary_fill(struct canary *canary, const u8 pattern[16])
-{
-	size_t offset;
-
-	for (offset = 0; offset < canary->size; offset += 16)
-		memcpy(canary->address + offset, pattern, 16);
-}
-
 static long canary_count(struct canary *canary, const u8 pattern[16])
 {
-	size_t offset;
+	u8 bytes[canary->size];
 	long count = 0;
 
-	for (offset = 0; offset < canary->size; offset += 16)
-		count += !memcmp(canary->address + offset, pattern, 16);
+	kernel_read(bytes, canary->address, canary->size);
+	for (size_t offset = 0; offset < canary->size; offset += 16)
+		count += !memcmp(bytes + offset, pattern, 16);
 	return count;
 }
 
 static int canary_map(struct canary *canary, bool device_writes)
 {
+	struct device *device = tested_device();
+	kaddr_t page = virt_to_page(canary->address);
+
 	if (canary->mapped)
 		return -EBUSY;
 
 	canary->direction = device_writes ? DMA_FROM_DEVICE : DMA_TO_DEVICE;
-	canary->dma = dma_map_single(canary_dev, canary->address, canary->size,
-				     canary->direction);
-	if (dma_mapping_error(canary_dev, canary->dma))
+	canary->dma = ask(dma_map_page_attrs, device->dev, page, canary->address % PAGE_BYTES,
+			  canary->size, canary->direction, 0);
+	if (dma_mapping_error(device, canary->dma))
 		return -ENOMEM;
 	canary->mapped = true;
 	return 0;
 }
 
-static int canary_unmap(struct canary *canary)
+static int canary_unmap(struct canary *canary, kaddr_t dev)
 {
 	if (!canary->mapped)
 		return -EINVAL;
 
-	dma_unmap_single(canary_dev, canary->dma, canary->size, canary->direction);
+	tell(dma_unmap_page_attrs, dev, canary->dma, canary->size, canary->direction, 0);
 	canary->mapped = false;
 	return 0;
 }
 
-/* A stop point, before the rest of the driver's teardown can sleep until a flush. */
-static noinline void canary_unbound(void)
+/*
+ * As the driver goes, unmap the memory and give it its next owner.  There is a stop point on either
+ * side, the second before the rest of the teardown can sleep until a flush.  kfree_link() is only a
+ * function of the right type to stand in for.
+ */
+static int canary_unmap_at_unbind(struct canary *canary, const u8 next_pattern[16])
 {
-	barrier();
-}
+	kaddr_t dev = tested_device()->dev;
 
-/* A stop point.  Runs as the driver goes; the memory then gets its next owner. */
-static void canary_unbinding(void *data)
-{
-	struct canary *canary = data;
+	if (!canary->mapped)
+		return -EINVAL;
 
-	mutex_lock(&canary_lock);
-	canary_unmap(canary);
-	canary_fill(canary, canary->next_pattern);
-	canary_unbound();
-	mutex_unlock(&canary_lock);
+	kernel_stand_in(kernel.kfree_link, canary->address);
+	tell(getppid, 0);
+	canary_unmap(canary, dev);
+	kernel_fill(canary->address, canary->size, next_pattern);
+	tell(getppid, 0);
+	kernel_result();
+	return (int)ask(devm_add_action, dev, kernel.kfree_link, canary->address, name);
 }
 
 static struct canary *canary_pool_alloc(void)
 {
 	struct canary *block = &blocks[nr_blocks];
 
-	if (!pool)
-		pool = dma_pool_create("canary", canary_dev, BLOCK_BYTES, BLOCK_BYTES, 0);
+	if (!pool) {
+		kaddr_t dev = tested_device()->dev;
+
+		pool = ask(dma_pool_create, name, dev, BLOCK_BYTES, BLOCK_BYTES, 0, NUMA_NO_NODE);
+	}
 	if (!pool || nr_blocks == MAX_BLOCKS)
 		return NULL;
 
-	block->address = dma_pool_alloc(pool, GFP_KERNEL, &block->dma);
+	block->address = ask(dma_pool_alloc, pool, GFP_KERNEL, dma_handle);
 	if (!block->address)
 		return NULL;
+	block->dma = kernel_word(dma_handle);
 	nr_blocks++;
 	return block;
 }
@@ -149,20 +139,25 @@ static struct canary *canary_pool_alloc(void)
 static void canary_pool_free(void)
 {
 	for (; nr_blocks; nr_blocks--)
-		dma_pool_free(pool, blocks[nr_blocks - 1].address, blocks[nr_blocks - 1].dma);
+		tell(dma_pool_free, pool, blocks[nr_blocks - 1].address, blocks[nr_blocks - 1].dma);
 }
 
-static long canary_execute(unsigned int command, struct canary_request *request)
+long objects_execute(unsigned int command, void *arg)
 {
-	struct canary *canary = &canaries[request->object];
+	struct canary_request *request = arg;
+	struct canary *canary;
 	long result = 0;
+
+	if (request->object >= CANARY_OBJECTS)
+		return -EINVAL;
+	canary = &canaries[request->object];
 
 	switch (command) {
 	case CANARY_DESCRIBE:
 		request->physical = virt_to_phys(canary->address);
 		break;
 	case CANARY_FILL:
-		canary_fill(canary, request->pattern);
+		kernel_fill(canary->address, canary->size, request->pattern);
 		break;
 	case CANARY_COUNT:
 		return canary_count(canary, request->pattern);
@@ -170,10 +165,9 @@ static long canary_execute(unsigned int command, struct canary_request *request)
 		result = canary_map(canary, request->device_writes);
 		break;
 	case CANARY_UNMAP:
-		return canary_unmap(canary);
+		return canary_unmap(canary, tested_device()->dev);
 	case CANARY_UNMAP_AT_UNBIND:
-		memcpy(canary->next_pattern, request->pattern, sizeof(request->pattern));
-		return devm_add_action(canary_dev, canary_unbinding, canary);
+		return canary_unmap_at_unbind(canary, request->pattern);
 	case CANARY_POOL_ALLOC:
 		canary = canary_pool_alloc();
 		if (!canary)
@@ -184,121 +178,57 @@ static long canary_execute(unsigned int command, struct canary_request *request)
 		break;
 	case CANARY_POOL_DESTROY:
 		canary_pool_free();
-		dma_pool_destroy(pool);
-		pool = NULL;
+		tell(dma_pool_destroy, pool);
+		pool = 0;
 		break;
 	default:
 		return -ENOTTY;
 	}
 
-	request->address = (unsigned long)canary->address;
+	request->address = canary->address;
 	request->dma = canary->dma;
 	return result;
 }
-
-static long canary_ioctl(struct file *file, unsigned int command, unsigned long arg)
-{
-	struct canary_request __user *user = (void __user *)arg;
-	struct canary_request request;
-	long result;
-
-	if (copy_from_user(&request, user, sizeof(request)))
-		return -EFAULT;
-	if (request.object >= CANARY_OBJECTS)
-		return -EINVAL;
-
-	mutex_lock(&canary_lock);
-	result = canary_execute(command, &request);
-	mutex_unlock(&canary_lock);
-
-	return copy_to_user(user, &request, sizeof(request)) ? -EFAULT : result;
-}
-
-static const struct file_operations canary_fops = {
-	.owner = THIS_MODULE,
-	.unlocked_ioctl = canary_ioctl,
-};
-
-static struct miscdevice canary_misc = {
-	.minor = MISC_DYNAMIC_MINOR,
-	.name = "dmagate-canary",
-	.fops = &canary_fops,
-};
 
 /*
  * Allocate until two objects share a page, which takes few tries even in a
  * shuffled slab.  In a page of more than 4 KiB, they lie at opposite ends.
  */
-static void __init canary_find_neighbours(void)
+static void canary_find_neighbours(kaddr_t zeros)
 {
-	void *objects[64];
-	int count, i;
+	const u64 frame = ~(PAGE_BYTES - 1) << 8 >> 8;	/* less KASAN's tag */
+	kaddr_t objects[64];
+	int count;
 
-	for (count = 0; count < ARRAY_SIZE(objects); count++)
-		objects[count] = kzalloc(OBJECT_SIZE, GFP_KERNEL);
+	/* The arguments of kmalloc's own functions depend on the config. */
+	for (count = 0; count < LENGTH_OF(objects); count++)
+		objects[count] = ask(kmemdup_nul, zeros, OBJECT_SIZE - 1, GFP_KERNEL);
 
 	while (count--) {
-		for (i = 0; i < count && !canaries[CANARY_BUFFER].address; i++) {
-			unsigned long one = (unsigned long)objects[i];
-			unsigned long other = (unsigned long)objects[count];
+		for (int i = 0; i < count && !canaries[CANARY_BUFFER].address; i++) {
+			kaddr_t one = objects[i], other = objects[count];
+			u64 here = one % PAGE_BYTES, there = other % PAGE_BYTES;
 
-			if (one && other && PFN_DOWN(one) == PFN_DOWN(other) &&
-			    max(one, other) - min(one, other) + SZ_4K > PAGE_SIZE) {
-				swap(canaries[CANARY_BUFFER].address, objects[i]);
-				swap(canaries[CANARY_NEIGHBOUR].address, objects[count]);
+			if (one && other && !((one ^ other) & frame) &&
+			    MAX(here, there) - MIN(here, there) + 4096 > PAGE_BYTES) {
+				canaries[CANARY_BUFFER].address = one;
+				canaries[CANARY_NEIGHBOUR].address = other;
+				objects[i] = 0;
+				objects[count] = 0;
 			}
 		}
-		kfree(objects[count]);
+		tell(kfree, objects[count]);
 	}
 	canaries[CANARY_BUFFER].size = OBJECT_SIZE;
 	canaries[CANARY_NEIGHBOUR].size = OBJECT_SIZE;
 }
 
-/* A device that is removed and found again has a new struct device. */
-static int canary_notice(struct notifier_block *block, unsigned long action, void *dev)
+/* Nothing is ever freed: a fault may have left the kernel pointing at this memory. */
+long objects_start(void)
 {
-	if (action == BUS_NOTIFY_ADD_DEVICE && !strcmp(dev_name(dev), device)) {
-		put_device(canary_dev);
-		canary_dev = get_device(dev);
-		loans_set_device(canary_dev);
-	}
-	return NOTIFY_DONE;
+	name = kernel_string("canary");
+	canaries[CANARY_PAGE].address = kernel_pages(PAGE_BYTES);
+	canaries[CANARY_PAGE].size = PAGE_BYTES;
+	canary_find_neighbours(canaries[CANARY_PAGE].address);
+	return canaries[CANARY_BUFFER].address ? 0 : -ENOMEM;
 }
-
-static struct notifier_block canary_notifier = { .notifier_call = canary_notice };
-
-/* There is no exit: a fault may have left the kernel pointing at this memory. */
-static int __init canary_init(void)
-{
-	int err = -ENOMEM;
-
-	canary_dev = device ? bus_find_device_by_name(&pci_bus_type, NULL, device) : NULL;
-	if (!canary_dev)
-		return -ENODEV;
-	loans_set_device(canary_dev);
-
-	canaries[CANARY_PAGE].address = (void *)get_zeroed_page(GFP_KERNEL);
-	canaries[CANARY_PAGE].size = PAGE_SIZE;
-	canary_find_neighbours();
-	if (canaries[CANARY_PAGE].address && canaries[CANARY_BUFFER].address)
-		err = misc_register(&canary_misc);
-	if (!err) {
-		err = loans_init();
-		if (err)
-			misc_deregister(&canary_misc);
-	}
-
-	if (err) {
-		free_page((unsigned long)canaries[CANARY_PAGE].address);
-		kfree(canaries[CANARY_BUFFER].address);
-		kfree(canaries[CANARY_NEIGHBOUR].address);
-		put_device(canary_dev);
-		return err;
-	}
-	WARN_ON(bus_register_notifier(&pci_bus_type, &canary_notifier));
-	return 0;
-}
-module_init(canary_init);
-
-MODULE_DESCRIPTION("Kernel memory for dmagate's canaries");
-MODULE_LICENSE("GPL");

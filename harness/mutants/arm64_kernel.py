@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dmagate.architectures import ARM64
-from dmagate.builds import cross, linux, toolchain
+from dmagate.builds import cross, linux
 from dmagate.builds.tree import BuildTree, build_tree
 from dmagate.errors import SetupError
 from dmagate.host import cache, commands
@@ -52,7 +52,7 @@ def build(planted: Sequence[Regression]) -> Path:
             if not stamp.exists() or stamp.read_text() != key:
                 stamp.unlink(missing_ok=True)
                 make = ["make", "-C", str(tree.tree), f"O={tree.objects}", f"ARCH={ARM64.kbuild}", f"CC={gcc}"]
-                make += [f"CROSS_COMPILE={Path(gcc).parent}{os.sep}{toolchain.prefix(ARM64)}", f"-j{commands.cores()}"]
+                make += [f"CROSS_COMPILE={Path(gcc).parent}{os.sep}{cross.prefix(ARM64)}", f"-j{commands.cores()}"]
                 _configure(tree, make)
                 tree.run("building Linux for arm64", [*make, *linux.IDENTITY, "Image", "modules"])
                 stamp.write_text(key)

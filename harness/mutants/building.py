@@ -3,12 +3,11 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from dmagate.builds import linux
 from dmagate.builds.tree import build_tree
-from dmagate.errors import SetupError
 from dmagate.host import cache
 from dmagate.sources import origin
 from dmagate.sources.changes import CHANGES
@@ -21,7 +20,7 @@ WITH_LINES = {"net/core/Makefile": "skbuff.o", "drivers/net/ethernet/intel/e1000
 
 @dataclass(frozen=True)
 class Built:
-    parts: Sequence[Path]  # the image, the config and the headers
+    parts: Sequence[Path]  # the image and the config
     vmlinux: Path
 
 
@@ -39,17 +38,6 @@ def originals(files: Sequence[str]) -> dict[str, str]:
     return {file: (folder / file).read_text() for file in files}
 
 
-def _install_headers(built: Path, patch: Path, into: Path) -> None:
-    """What a headers package holds, for the canary module. The build folder will not do: the next build changes it."""
-    with build_tree(origin.find("linux"), replace(CHANGES["linux"], extra_patches=(patch,))) as building:
-        if linux.options_in(building.objects / ".config") != linux.options_in(built / "config"):
-            raise SetupError(f"another build has reconfigured {building.objects}. Remove {built}, and try again.")
-        script = building.tree / "scripts/package/install-extmod-build"
-        make = ["make", "-C", str(building.tree), f"O={building.objects}"]
-        building.run("installing the headers", [*make, "run-command", f"KBUILD_RUN_COMMAND={script} {into}"])
-    shutil.copy(built / "config", into / ".config")
-
-
 def build(regressions: Sequence[Regression], flavour: str | None = None) -> Built:
     with tempfile.TemporaryDirectory(prefix="dmagate-mutants-") as scratch:
         patch = Path(scratch, "mutants.patch")
@@ -57,5 +45,4 @@ def build(regressions: Sequence[Regression], flavour: str | None = None) -> Buil
         lines = (planting.diff(at, texts[at], f"{texts[at]}CFLAGS_{name} += -g\n") for at, name in WITH_LINES.items())
         patch.write_text(planting.patch(texts, regressions) + "".join(lines))
         built = linux.build(patches=[patch], flavour=flavour)
-        headers = cache.entry("mutant-headers", built.name, lambda into: _install_headers(built, patch, into))
-    return Built([built / "bzImage", built / "config", headers], built / "vmlinux")
+    return Built([built / "bzImage", built / "config"], built / "vmlinux")

@@ -99,7 +99,7 @@ class FakeRuns:
     def __init__(self, folder, monkeypatch):
         self.out, self.booted, self.on_boot, self.order = folder / "out", [], lambda guest: None, None
         (qemu := folder / "qemu").touch()
-        self.setup = Setup(qemu, Kernel(qemu, "6.12.0", "0" * 64, None, qemu), qemu)
+        self.setup = Setup(qemu, Kernel(qemu, "6.12.0", "0" * 64, None), qemu)
         monkeypatch.setenv("DMAGATE_CACHE", str(folder / "cache"))
         monkeypatch.setattr(guests, "Machine", FakeMachine)
         monkeypatch.setattr(guests, "Guest", self._boot)

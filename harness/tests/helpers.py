@@ -109,17 +109,11 @@ def debian_kernel(series, *, headers=False, flavour="amd64"):
 
 
 def debian_arm64(flavour="arm64"):
-    """Debian's 6.12 with its headers. The programs in linux-kbuild run on the host, so that one is the host's."""
-
-    def package(pattern):
-        key = cache.key(pattern, ARM64.name)
-        folder = cache.entry("test-packages", key, lambda to: debian.download(pattern, to, ARM64_SUITE, ARM64))
-        return next(folder.glob("*.deb"))
-
-    image = package(rf"linux-image-6\.12\.[0-9]+\+deb12-{flavour}")
-    abi = re.escape(image.name.partition("_")[0].removeprefix("linux-image-").removesuffix(f"-{flavour}"))
-    headers = [package(f"linux-headers-{abi}-{each}") for each in (flavour, "common")]
-    return [image, *headers, debian_package(f"linux-kbuild-{abi}", ARM64_SUITE)]
+    """The package of Debian's 6.12."""
+    pattern = rf"linux-image-6\.12\.[0-9]+\+deb12-{flavour}"
+    key = cache.key(pattern, ARM64.name)
+    folder = cache.entry("test-packages", key, lambda to: debian.download(pattern, to, ARM64_SUITE, ARM64))
+    return list(folder.glob("*.deb"))
 
 
 def as_options(*parts):
@@ -157,5 +151,6 @@ def build_folder(flavour, fragment, *variables):
         merge = [building.tree / "scripts/kconfig/merge_config.sh", "-m", ".config", "fragment"]
         commands.output(merge, cwd=building.objects)
         building.run("merging the config fragments", [*make, "olddefconfig"])
-        building.run("building Linux", [*make, "bzImage", "modules"])
+        modular = "MODULES" in linux.options_in(building.objects / ".config")
+        building.run("building Linux", [*make, "bzImage", *["modules"] * modular])
         return building.objects

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import tempfile
+from itertools import starmap
 from pathlib import Path
 
 import dist_parts
@@ -23,7 +24,8 @@ def make(out: Path, scratch: Path, *, release: bool) -> None:
     run("packing dmagate's source", *build, "--sdist")
     [sdist] = scratch.glob("*.tar.gz")
     archive = scratch / sdist.name.replace(".tar.gz", "-sources.tar")
-    packages = dist_sources.packages_of(dist_parts.host_files())
+    found = {*dist_sources.packages_of(dist_parts.host_files()), *map(dist_sources.agents_libc, dist_parts.FOREIGN)}
+    packages = sorted(found.union(*starmap(dist_sources.unpacked_packages_of, dist_parts.foreign_files())))
     lacking = dist_sources.fetch_debian(packages, scratch / "debian")
     if lacking and release:
         raise SetupError(f"a release needs the source of {', '.join(lacking)}. Try after `apt upgrade`.")

@@ -3,10 +3,12 @@
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
-from dmagate.builds import acpi, initramfs, linux, nic, prebuilt, qemu, tools
+from dmagate.architectures import ARCHITECTURES, Architecture
+from dmagate.builds import acpi, elf, foreign, initramfs, linux, nic, prebuilt, qemu, tools
 from dmagate.host import commands
 from dmagate.sources import origin
 
@@ -18,7 +20,7 @@ GLIB = "libglib-2.0.so.0"
 # What the wheel takes from the machine on which it is installed, beside the C library
 SYSTEM_LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
 GUEST_LIBRARIES = "/lib/dmagate"
-LOADER = "ld-linux-x86-64.so.2"
+FOREIGN = [each for each in ARCHITECTURES.values() if not each.native]
 
 
 def _copy(file: Path, to: Path) -> Path:
@@ -37,29 +39,37 @@ def _archive(files: Mapping[str, Path], lay_out: Callable[[Mapping[str, Path], P
         root = Path(folder)
         lay_out({moved.get(name, name): path for name, path in files.items()}, root)
         for program in (root / name for name in files if name.startswith("bin/")):
-            if _libraries(program):
+            if loader := elf.loader_of(program):
                 commands.output(["patchelf", "--force-rpath", "--set-rpath", GUEST_LIBRARIES, program])
-                commands.output(["patchelf", "--set-interpreter", f"{GUEST_LIBRARIES}/{LOADER}", program])
+                commands.output(["patchelf", "--set-interpreter", f"{GUEST_LIBRARIES}/{Path(loader).name}", program])
         part.mkdir()
         initramfs.pack(root, part / initramfs.ARCHIVE)
 
 
 def lay_out(into: Path) -> None:
-    for project, built in (("linux", linux.build()), ("qemu", qemu.build().parent)):
+    def take(project: str, built: Path, name: str) -> None:
         # A log names this machine's folders.
-        shutil.copytree(built, into / project, ignore=shutil.ignore_patterns("*.log"))
-        (into / project / prebuilt.SOURCE).write_text(str(origin.find(project)))
+        shutil.copytree(built, into / name, ignore=shutil.ignore_patterns("*.log"))
+        (into / name / prebuilt.SOURCE).write_text(str(origin.find(project)))
+
+    take("linux", linux.build(), "linux")
+    programs = [_copy(nic.build(), into / "nic" / nic.PROGRAM)]
+    for each in ARCHITECTURES.values():
+        named = partial(prebuilt.name_for, architecture=each)
+        take("qemu", qemu.build(each).parent, named("qemu"))
+        programs.append(into / named("qemu") / qemu.program_for(each))
+        _archive(
+            initramfs.base_files(each), partial(initramfs.lay_out_base, architecture=each), into / named("initramfs")
+        )
+        _archive(tools.files(each), initramfs.lay_out, into / named("tools"))
     for file in _firmware():
         _copy(file, into / "qemu" / file.name)
-    _copy(nic.build(), into / "nic" / nic.PROGRAM)
     _copy(acpi.external_port(), into / "acpi" / acpi.external_port().name)
-    _archive(initramfs.base_files(), initramfs.lay_out_base, into / "initramfs")
-    _archive(tools.files(), initramfs.lay_out, into / "tools")
     _copy(LIBARCHIVE, into / "libarchive/libarchive.so")
     for name in TOOLS:
         _copy(Path(commands.tool(name)), into / "bin" / name)
     _copy(_libraries(qemu.build())[GLIB], into / "lib" / GLIB)
-    for program in (into / "qemu" / qemu.PROGRAM, into / "nic" / nic.PROGRAM):
+    for program in programs:
         commands.output(["strip", "--strip-debug", program])
         commands.output(["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", program])
 
@@ -69,9 +79,16 @@ def _firmware() -> list[Path]:
     return [file for folder in qemu.FIRMWARE_FOLDERS for name in qemu.FIRMWARE if (file := folder / name).is_file()]
 
 
+def foreign_files() -> Iterator[tuple[Path, Iterable[Path], Architecture]]:
+    """Each folder of unpacked packages, with the files of it that end up in the wheel."""
+    for each in FOREIGN:
+        yield foreign.root_with(each, initramfs.PACKAGES), initramfs.base_files(each).values(), each
+        yield foreign.root_with(each, tools.packages()), tools.files(each).values(), each
+
+
 def host_files() -> Iterator[Path]:
     """Each file of the host's that ends up in the wheel."""
     copied = [LIBARCHIVE, *(Path(commands.tool(name)) for name in TOOLS)]
     yield from (*copied, *_firmware(), *initramfs.base_files().values(), *tools.files().values())
-    for file in (*copied, qemu.build(), nic.build()):
+    for file in (*copied, *map(qemu.build, ARCHITECTURES.values()), nic.build()):
         yield from (path for name, path in _libraries(file).items() if name not in SYSTEM_LIBRARIES)

@@ -3,11 +3,12 @@
 import re
 import shutil
 import tarfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dmagate.builds import linux, nic
+from dmagate.architectures import Architecture
+from dmagate.builds import cross, foreign, linux, nic
 from dmagate.builds.tree import unpacked
 from dmagate.host import commands, progress
 from dmagate.sources import debian, origin
@@ -34,6 +35,7 @@ INCOMPLETE = "Do not pass this wheel on: its archive lacks the source of {}, whi
 class Package:
     name: str
     sources: tuple[str, ...]  # as NAME=VERSION: its own, and those that are linked into it
+    copyright: Path = field(compare=False)
 
 
 def _owner(file: Path) -> str:
@@ -44,24 +46,45 @@ def _owner(file: Path) -> str:
     return next(name for name, _, path in found if str(Path(path).resolve()) == real)
 
 
+def _package(line: str, root: Path = Path("/"), suffix: str = "") -> Package:
+    name, *sources = line.translate(str.maketrans("", "", " ()")).split(",")
+    return Package(name + suffix, tuple(filter(None, sources)), root / "usr/share/doc" / name / "copyright")
+
+
+def _installed(names: Iterable[str]) -> list[Package]:
+    listed = commands.output(["dpkg-query", "--show", f"--showformat={debian.SOURCE_FIELDS}", *names])
+    return list(map(_package, listed.splitlines()))
+
+
 def packages_of(files: Iterable[Path]) -> list[Package]:
-    fields = "${Package},${source:Package}=${source:Version},${Built-Using}\n"
-    listed = commands.output(["dpkg-query", "--show", f"--showformat={fields}", *set(map(_owner, set(files)))])
-    rows = (line.split(",") for line in listed.translate(str.maketrans("", "", " ()")).splitlines())
-    return sorted(Package(name, tuple(filter(None, sources))) for name, *sources in rows)
+    return _installed(set(map(_owner, set(files))))
+
+
+def unpacked_packages_of(root: Path, files: Iterable[Path], architecture: Architecture) -> Iterator[Package]:
+    wanted = {f"./{file.resolve().relative_to(root.resolve())}" for file in files}
+    for listing in (root / debian.CONTENTS).iterdir():
+        described, *held = listing.read_text().splitlines()
+        if not wanted.isdisjoint(held):
+            yield _package(described, root, f":{architecture.debian}")
+
+
+def agents_libc(architecture: Architecture) -> Package:
+    """Its package also names the tools that it was built with, of which the agent holds nothing."""
+    [package] = _installed([cross.libc_package(architecture)])
+    return replace(package, sources=tuple(each for each in package.sources if each.startswith("glibc=")))
 
 
 def write_licences(packages: Sequence[Package], archive: str, warning: str, into: Path) -> Path:
     """Returns the notice that lists them."""
     shutil.copytree("/usr/share/common-licenses", into / "debian/common-licenses")
     for package in packages:
-        shutil.copy(f"/usr/share/doc/{package.name}/copyright", into / "debian" / package.name)
+        shutil.copy(package.copyright, into / "debian" / package.name)
     for project, names in LICENCES.items():
         tree = unpacked(origin.find(project))
         for name in names:
             (into / project / name).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if (tree / name).is_dir() else shutil.copy)(tree / name, into / project / name)
-    lines = "\n".join(f"{package.name:24}{' '.join(package.sources)}" for package in packages)
+    lines = "\n".join(f"{package.name:27} {' '.join(package.sources)}" for package in packages)
     (into / "README").write_text(f"{warning}\n\n".lstrip() + NOTICE.format(archive=archive, packages=lines))
     return into / "README"
 
@@ -71,7 +94,7 @@ def fetch_debian(packages: Sequence[Package], into: Path) -> list[str]:
     wanted = sorted({source for package in packages for source in package.sources})
     into.mkdir()
     with progress.step(f"fetching {len(wanted)} of Debian's source packages"):
-        failed = debian.download_sources(wanted, into)
+        failed = debian.download_sources(wanted, into, foreign.SUITE)
     for source, error in failed.items():
         progress.console.print(f"{source}: {next(iter(re.findall('E: (.*)', str(error))), error)}", markup=False)
     return list(failed)

@@ -48,3 +48,4 @@ class Sys(IntEnum):
     FIND = 1002
     SYMBOLS = 1003
     REPEAT = 1004
+    CANARY = 1005

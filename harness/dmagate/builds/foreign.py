@@ -15,6 +15,6 @@ def root_with(architecture: Architecture, packages: Sequence[str]) -> Path:
 
     def make(folder: Path) -> None:
         with progress.step(f"fetching the guest's programs for {architecture.name}"):
-            debian.unpack_whole(packages, [SUITE], folder, architecture)
+            debian.unpack_whole(packages, SUITE, folder, architecture)
 
-    return cache.entry("foreign", cache.key(architecture.debian, SUITE, *packages), make)
+    return cache.entry("foreign", cache.key(architecture.debian, SUITE, debian.CONTENTS, *packages), make)

@@ -3,9 +3,7 @@
 Those programs are the host's, or Debian's for a guest of another architecture.
 """
 
-import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +13,7 @@ from dmagate.builds import cross, elf, foreign, prebuilt
 from dmagate.errors import SetupError
 from dmagate.host import cache, commands, paths
 
-AGENT = paths.GUEST_KERNEL / "agent/agent.c"
+AGENT = (paths.GUEST_KERNEL / "agent", paths.GUEST_KERNEL / "canary")
 PROGRAMS = ("busybox", "nft", "xtables-nft-multi")
 PACKAGES = ("busybox-static", "nftables", "iptables")
 ARCHIVE = "root.cpio"
@@ -24,16 +22,14 @@ ARCHIVE = "root.cpio"
 def with_libraries(program: Path, root: Path = Path("/"), searched: Sequence[Path] = ()) -> dict[str, Path]:
     """A program's files, by their paths in the guest. Libraries are sought under `root` and `searched` first."""
     # A program's own search path, such as fio's for Ceph's subfolder, leads to the host and not into `root`.
-    folders = sorted({str(path.parent) for path in root.glob("**/lib*.so*")}) if root != root.parent else []
-    environment = {"PATH": commands.search_path(), "LD_LIBRARY_PATH": ":".join([*folders, *map(str, searched)])}
-    # ldd fails on a static program, which needs nothing.
-    listed = subprocess.run([commands.tool("ldd"), program], capture_output=True, text=True, env=environment).stdout
-    if missing := re.findall(r"(\S+) => not found", listed):
+    folders = sorted({path.parent for path in root.glob("**/lib*.so*")}) if root != root.parent else []
+    needed = elf.linked(program, [*folders, *searched, *elf.hosts_folders()])
+    if loader := elf.loader_of(program):  # it has to lie where it is asked for, wherever the host has it
+        needed[loader] = Path(loader) if Path(loader).is_file() else None
+    if missing := [name for name, file in needed.items() if not file]:
         raise SetupError(f"{program} needs {', '.join(missing)}, which the host lacks")
-    # A library that is asked for by its path, as the loader is, has to lie there, wherever the host has it.
-    libraries = re.findall(r"^\s*(?:(/.*) => |\S+ => )?(/.*) \(0x", listed, re.M)
     return {f"bin/{program.name}": program} | {
-        (asked or found).removeprefix(str(root)).lstrip("/"): Path(found) for asked, found in libraries
+        str(file).removeprefix(str(root)).lstrip("/"): file for file in needed.values() if file
     }
 
 
@@ -53,6 +49,8 @@ def libraries_for(program: Path, architecture: Architecture, searched: Sequence[
     """By their paths in a guest of that architecture."""
     if architecture.native:
         return {name: path for name, path in with_libraries(program, searched=searched).items() if path != program}
+    if not elf.loader_of(program) and not elf.linked(program, []):
+        return {}  # so that a script or a static program needs no mirror
     return elf.libraries_of(program, foreign.root_with(architecture, PACKAGES))
 
 
@@ -83,11 +81,12 @@ def lay_out_base(files: Mapping[str, Path], root: Path, architecture: Architectu
         if not (root / "bin" / applet).exists():
             (root / "bin" / applet).symlink_to("busybox")
     flags = ["-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror", f'-DPORT="/dev/{architecture.serial}1"']
-    commands.output([*cross.compiler(architecture), *flags, "-o", root / "init", AGENT])
+    sources = sorted(file for folder in AGENT for file in folder.glob("*.c"))
+    commands.output([cross.tool(architecture, "gcc"), *flags, "-o", root / "init", *sources])
 
 
 def _base(architecture: Architecture) -> Path:
-    if architecture.native and (built := prebuilt.part("initramfs")):
+    if built := prebuilt.part(prebuilt.name_for("initramfs", architecture)):
         return built / ARCHIVE
     files = base_files(architecture)
 
@@ -96,7 +95,7 @@ def _base(architecture: Architecture) -> Path:
             lay_out_base(files, Path(root), architecture)
             pack(Path(root), folder / ARCHIVE)
 
-    return cache.entry("initramfs", cache.key("base", AGENT, *files, *files.values()), make) / ARCHIVE
+    return cache.entry("initramfs", cache.key("base", *AGENT, *files, *files.values()), make) / ARCHIVE
 
 
 def archive_of(files: Mapping[str, Path], *before: Path) -> Path:

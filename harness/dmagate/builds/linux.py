@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
-from dmagate.builds import canary, prebuilt
+from dmagate.builds import prebuilt
 from dmagate.builds.tree import BuildTree, build_tree, compiler
 from dmagate.errors import SetupError
 from dmagate.host import cache, commands, paths
@@ -89,10 +89,9 @@ def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference
             make += [compiler_variable(), f"-j{commands.cores()}", *IDENTITY]
             _configure(building, make, CHANGES[reference.project], fragments)
             building.run("building Linux", [*make, "bzImage", "modules"])
-            canary.compile_into(folder, [*make, "KCFLAGS=-Werror"])
             shutil.copy(building.objects / "arch/x86/boot/bzImage", folder)
             shutil.copy(building.objects / "vmlinux", folder)
             shutil.copy(building.objects / "mm/dmapool_test.ko", folder)
             shutil.copy(building.objects / ".config", folder / "config")
 
-    return cache.entry("linux", cache.key(source.key, changes.key, canary.SOURCE, *fragments), make_all)
+    return cache.entry("linux", cache.key(source.key, changes.key, *fragments), make_all)

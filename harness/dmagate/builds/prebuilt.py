@@ -3,9 +3,15 @@
 import os
 from pathlib import Path
 
+from dmagate.architectures import Architecture
 from dmagate.host import paths
 
 SOURCE = "source.txt"  # in a part's folder: what results.json says that it was built from
+
+
+def name_for(name: str, architecture: Architecture) -> str:
+    """Of a part that each architecture has for itself."""
+    return name if architecture.native else f"{name}-{architecture.name}"
 
 
 def part(name: str, project: str = "") -> Path | None:

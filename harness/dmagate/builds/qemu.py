@@ -40,7 +40,7 @@ def program_for(architecture: Architecture) -> str:
     return f"qemu-system-{architecture.cpu}"
 
 
-PROGRAM, FIRMWARE = program_for(X86_64), X86_64.firmware  # of the host's architecture, which the wheel holds
+PROGRAM, FIRMWARE = program_for(X86_64), X86_64.firmware  # of the host's architecture
 
 
 def _firmware(name: str, package: str, tree: Path) -> Path:
@@ -64,9 +64,9 @@ def _precompile_header(building: BuildTree) -> None:
 
 
 def build(architecture: Architecture = X86_64) -> Path:
-    """Return the program. Its firmware and plugins lie beside it. The wheel holds only the host's architecture."""
+    """Return the program. Its firmware and plugins lie beside it."""
     program, cpu, plugins = program_for(architecture), architecture.cpu, PLUGINS * architecture.plugins
-    if architecture.native and (built := prebuilt.part("qemu", "qemu")):
+    if built := prebuilt.part(prebuilt.name_for("qemu", architecture), "qemu"):
         return built / program
     source, changes = origin.find("qemu"), CHANGES["qemu"]
     chosen = [f"--target-list={cpu}-softmmu", f"--with-devices-{cpu}=dmagate", *OPTIONS]

@@ -9,11 +9,15 @@ from dmagate.builds import elf, foreign, initramfs, prebuilt, programs
 NAMES = ("ip", "ethtool", "ping", "bash", "env", "timeout", "xargs", "taskset")
 
 
+def packages() -> list[str]:
+    return sorted({*map(programs.package_of, NAMES)})
+
+
 def files(architecture: Architecture = X86_64) -> dict[str, Path]:
     """With their libraries, by their paths in the guest."""
     if architecture.native:
         return programs.files_of(NAMES)
-    root, found = foreign.root_with(architecture, sorted({*map(programs.package_of, NAMES)})), dict[str, Path]()
+    root, found = foreign.root_with(architecture, packages()), dict[str, Path]()
     for name in NAMES:
         program = programs.unpacked(name, root)
         found |= {f"bin/{name}": program} | elf.libraries_of(program, root)
@@ -21,6 +25,6 @@ def files(architecture: Architecture = X86_64) -> dict[str, Path]:
 
 
 def archive(architecture: Architecture) -> Path:
-    if architecture.native and (built := prebuilt.part("tools")):
+    if built := prebuilt.part(prebuilt.name_for("tools", architecture)):
         return built / initramfs.ARCHIVE
     return initramfs.archive_of(files(architecture))

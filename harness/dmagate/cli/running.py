@@ -88,7 +88,7 @@ def _plan(keys: Sequence[CellKey], scenarios: Mapping[str, Scenario], setup: Set
         applicable=len(keys) - len(ruled_out),
         ruled_out=ruled_out,
         scenarios=cache.key(*sorted({scenarios[key.scenario].source_key for key in keys})),
-        modules=cache.key(*(file for file in kernel.guest_files.values() if file != kernel.canary)),
+        modules=cache.key(*kernel.guest_files.values()),
     )
 
 

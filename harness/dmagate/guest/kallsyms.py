@@ -32,7 +32,7 @@ def _sample(machine: Machine) -> list[tuple[int, str]]:
     return [(int(address, 16), label) for address, label, _ in CODE.findall(text)]
 
 
-@functools.lru_cache(3)  # before the modules, with them, and with the canary module too
+@functools.lru_cache(2)  # before the modules, and with them
 def _load(file: Path, bases: frozenset[tuple[str, int]]) -> Symbols:
     base = dict(bases)
     return at_addresses((base[module] + at, label, module) for at, label, module in json.loads(file.read_text()))

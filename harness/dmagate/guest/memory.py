@@ -10,7 +10,7 @@ from dmagate.errors import Inconclusive, NotApplicable
 from dmagate.guest.disk import Disk
 from dmagate.guest.driver import FILE_OFFSET, Driver
 from dmagate.guest.effect import Effect
-from dmagate.guest.module import UNBINDING_POINTS, UNBOUND_POINTS, CanaryModule, Command, Object
+from dmagate.guest.module import CanaryModule, Command, Object
 from dmagate.guest.session import CANARY_SIZE, fill, find
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Sys
@@ -169,8 +169,8 @@ class KernelMemory(Reusable):
         span = self._map(write)
         self._module.run(Command.UNMAP_AT_UNBIND, self._which, pattern=canary)
         calls, machine = self.driver.unbinding(), self.session.machine
-        with sleeps_skipped(machine), self.session.stops.at(UNBINDING_POINTS, by=calls, then=UNBOUND_POINTS):
+        with sleeps_skipped(machine), self.session.stops.at(MARKER_POINTS, by=calls):
             self.driver.device.touch(span, write=write)
-            self.session.stops.advance(UNBOUND_POINTS)
+            self.session.stops.advance(MARKER_POINTS)
             yield span
         self.driver.bind()

@@ -20,6 +20,11 @@ def is_entry(label: str) -> bool:
     return not {"cold", "part"} & set(label.split(".")[1:])
 
 
+def is_whole(label: str) -> bool:
+    """LTO only renames a function. Any other suffix marks a piece, or a copy that may take other arguments."""
+    return bool(re.fullmatch(r"\w+(\.(llvm|lto_priv)\.\d+|\.\d+)?", label))
+
+
 class Symbol(NamedTuple):
     start: int
     end: int
@@ -68,6 +73,9 @@ class Symbols:
     def labelled(self, wanted: Callable[[str], object]) -> list[Symbol]:
         """The symbols whose label is `wanted`."""
         return [self.symbol(line) for line in self.lines if wanted(line[1])]
+
+    def named(self, function: str) -> list[Symbol]:
+        return list(map(self.symbol, self._by_function.get(function, ())))
 
     def entries_of(self, function: str) -> set[int]:
         return {start for start, label, _ in self._by_function.get(function, ()) if is_entry(label)}

@@ -9,6 +9,7 @@ from dmagate.guest.symbols import Symbols
 from dmagate.guest.unwinding import Frame, unwind
 
 MAX_FRAMES = 12
+CANARY = "dmagate_canary"  # as the module of the agent's own functions
 
 
 def _frame(symbols: Symbols, address: int, certain: bool) -> str:
@@ -27,7 +28,8 @@ def chain(symbols: Symbols, call: Mapping[str, Any], architecture: Architecture)
 def trace(symbols: Symbols, call: Mapping[str, Any], architecture: Architecture) -> list[str]:
     inside = " ".join(dict.fromkeys(map(symbols.name, call["inside"])))
     head = symbols.name(call["function"]) + (f", which ran {inside}" if inside else "")
-    return [head, *(_frame(symbols, *frame) for frame in chain(symbols, call, architecture))]
+    ours = [f"{call['agent']} [{CANARY}]"] if "agent" in call else []
+    return [head, *(_frame(symbols, *frame) for frame in chain(symbols, call, architecture)), *ours]
 
 
 def _ago(call: Mapping[str, Any]) -> str:

@@ -41,7 +41,6 @@ PACKAGES = {
     "objcopy": "binutils",
     "patch": "patch",
     "pkg-config": "pkg-config",
-    "readelf": "binutils",
     "xtables-nft-multi": "iptables",
     "xz": "xz-utils",
     "zstd": "zstd",

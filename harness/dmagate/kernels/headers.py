@@ -1,17 +1,17 @@
-"""Chooses the headers that belong to a kernel, and gets the canary module from them."""
+"""Chooses the headers that belong to a kernel. Only their config is of use, if no other came."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from dmagate.architectures import Architecture, Version
-from dmagate.builds import canary, linux
-from dmagate.errors import SetupError, UsageError
+from dmagate.architectures import Version
+from dmagate.builds import linux
+from dmagate.errors import UsageError
 from dmagate.kernels.parts import Parts, filed_under
 
 # Distributions edit the first in the config that they ship, and the rest follow the host's tools.
 INCIDENTAL = re.compile(r"MODULE_SIG_.*|(CC|AS|LD|TOOLS|PAHOLE|RUSTC)_.*|RUST_IS_AVAILABLE|.*_VERSION")
-FIX = re.compile(r"; (add|give|run) [^;]*$")
+SETTINGS = "include/config/auto.conf"
 
 
 def _version_of(headers: Path) -> Version:
@@ -23,8 +23,8 @@ def _version_of(headers: Path) -> Version:
 
 
 def options_of(headers: Path) -> dict[str, str]:
-    """What a module is really compiled with. Some packages have no .config."""
-    file = headers / canary.SETTINGS
+    """Some packages have no .config."""
+    file = headers / SETTINGS
     return linux.options_in(file) if file.is_file() else {}
 
 
@@ -42,15 +42,13 @@ def _fits(headers: Path, parts: Parts, version: Version, options: Mapping[str, s
     return _essence(options_of(headers)) == _essence(options) if options else not theirs.build
 
 
-def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) -> Path | str:
-    """The folder, or why there is none and the fix."""
+def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) -> Path | None:
     prepared = [each for each in parts.headers if _version_of(each).release]
     if fitting := [each for each in prepared if _fits(each, parts, version, options)]:
         # Headers that the user asked for go before those that come with a build or with its modules.
         return min(
             fitting, key=lambda each: (each not in parts.named and bool(filed_under(each)), each in parts.builds)
         )
-    why_not = "no headers or build folder came with the kernel; add them with --kernel"
     for each in prepared:
         theirs = _version_of(each)
         other_config = " and another config" if theirs.release == version.release and bool(options) else ""
@@ -58,19 +56,4 @@ def choose(parts: Parts, version: Version, options: Mapping[str, str] | None) ->
         # /lib/modules/RELEASE/build comes unasked, and often leads to a folder that has since been built again.
         if each in parts.named or not filed_under(each):
             raise UsageError(mismatch)
-        if filed_under(each) == version.release:
-            why_not = f"{mismatch}; add the right ones with --kernel"
-    if parts.headers and not prepared:
-        return f"{parts.headers[0]} has no generated headers; run `make modules_prepare` there"
-    return why_not
-
-
-def canary_from(headers: Path, sha256: str, architecture: Architecture) -> Path | str:
-    """The module, or why there is none."""
-    try:
-        return canary.for_headers(headers, sha256, architecture)
-    except PermissionError:
-        raise
-    except (SetupError, OSError) as error:
-        # Not every failure of a tool or of the host comes with a fix.
-        return str(error) if FIX.search(str(error)) else f"{error}; put that right, or give other headers with --kernel"
+    return None

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from dmagate.architectures import ARCHITECTURES, X86_64, Architecture, pages
-from dmagate.builds import canary, linux
+from dmagate.builds import linux
 from dmagate.errors import UsageError
 from dmagate.host import cache, progress
 from dmagate.kernels import config, distributions, headers, image, layouts, modules, uki
@@ -52,8 +52,6 @@ class Kernel:
     release: str
     sha256: str
     options: Mapping[str, str] | None  # None if no config came with the image
-    canary: Path | None
-    why_no_canary: str = ""  # "the cause; the fix"
     modules: Path | None = None
     load_order: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the files that each module needs
     vmlinux: Path | None = None
@@ -79,7 +77,7 @@ class Kernel:
     @property
     def guest_files(self) -> dict[str, Path]:
         """The modules, by their paths in the guest."""
-        found = [*(sorted(self.modules.glob("*.ko")) if self.modules else ()), *filter(None, [self.canary])]
+        found = sorted(self.modules.glob("*.ko")) if self.modules else []
         return {f"modules/{module.name}": module for module in found}
 
     def lacks_modules(self, options: Sequence[str], names: Sequence[str]) -> bool:
@@ -161,15 +159,11 @@ def _require_testable(kernel: Kernel, path: Path) -> None:
         )
 
 
-def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers: Path | str) -> None:
-    """Each argument has to bring something. Whether a guest loads its modules is for the command to check."""
+def _require_used(parts: Parts, image_file: Path, kernel: Kernel) -> None:
+    """Each argument has to bring something. Whether a guest loads its modules is for the command to check.
 
-    def has_headers(source: PartSource) -> bool:
-        if not source.headers:
-            return source.for_headers and bool(parts.headers)
-        if isinstance(chosen_headers, str):  # which tells the user what is wrong with them
-            return True
-        return any(map(chosen_headers.samefile, source.headers))
+    Headers are not needed, and are accepted with the packages that serve them.
+    """
 
     def is_used(source: PartSource) -> bool:
         images = [*source.images, *source.ukis]
@@ -177,7 +171,8 @@ def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers
             bool(source.modules)
             or source.by_product
             or image_file in images
-            or has_headers(source)
+            or source.for_headers
+            or bool(source.headers and not source.builds)
             or any(config.read(each, kernel.release) == kernel.options for each in configs_of(source))
             or any(_identity_in(parts, each) == _identity_in(parts, image_file) for each in images)
         )
@@ -189,12 +184,6 @@ def _require_used(parts: Parts, image_file: Path, kernel: Kernel, chosen_headers
     for source in reversed(parts.sources):
         if source.argument in used:
             continue
-        if source.headers:
-            raise UsageError(
-                f"the headers in {source.argument} would not be used, as {chosen_headers} is. Give only one."
-            )
-        if source.for_headers:
-            raise UsageError(f"{source.argument} only serves the kernel's own headers package. Add that with --kernel.")
         if source.images or source.ukis or source.configs:
             raise UsageError(f"the image or config in {source.argument} is not that of the kernel {image_file}")
         raise UsageError(f"{source.argument} holds no kernel image, module, config or headers")
@@ -273,24 +262,17 @@ def _open(paths: Sequence[Path], wanted_modules: Sequence[str], admit: Admit) ->
     version, name = read.version, Path(architecture.built_images[0]).name
     options = _options(parts, path, version.release)
     chosen = headers.choose(parts, version, options)
-    if isinstance(chosen, Path):
+    if chosen:
         options = options or headers.options_of(chosen) or None
     # The user's build may change while the run goes on.
     kept = cache.entry("images", sha256[:16], lambda folder: (folder / name).write_bytes(read.bootable)) / name
     vmlinux = next(filter(Path.is_file, (folder / "vmlinux" for folder in parts.builds)), None)
-    kernel = Kernel(kept, version.release, sha256, options, None, vmlinux=vmlinux, architecture=architecture)
+    kernel = Kernel(kept, version.release, sha256, options, vmlinux=vmlinux, architecture=architecture)
     kernel = replace(kernel, page_size=read.page_size, longest_arguments=read.longest_arguments)
     _require_testable(kernel, path)
-    _require_used(parts, image_file, kernel, chosen)
+    _require_used(parts, image_file, kernel)
 
     kernel = _with_modules(kernel, sources, wanted_modules)
-    if kernel.lacks(["MODULES"]):
-        chosen = "the kernel lacks CONFIG_MODULES; build it with that"
-    elif option := _needs_signatures(kernel):
-        chosen = f"the kernel takes only signed modules; build it without {option}"
-    elif isinstance(chosen, Path) and isinstance(chosen := headers.canary_from(chosen, sha256, architecture), str):
-        progress.console.print(f"Variants that need the canary module cannot be judged, as {chosen}")
-    kernel = replace(kernel, canary=chosen) if isinstance(chosen, Path) else replace(kernel, why_no_canary=chosen)
     return replace(kernel, layouts=layouts.of(kept, sha256, options, vmlinux, architecture))
 
 
@@ -311,5 +293,5 @@ def from_build(folder: Path) -> Kernel:
     """Open a result of `linux.build`."""
     path, vmlinux = folder / "bzImage", folder / "vmlinux"
     options, sha256 = linux.options_in(folder / "config"), cache.sha256(path)
-    kernel = Kernel(path, image.release_of(path), sha256, options, folder / canary.MODULE, vmlinux=vmlinux)
+    kernel = Kernel(path, image.release_of(path), sha256, options, vmlinux=vmlinux)
     return replace(kernel, layouts=layouts.of(path, sha256, options, vmlinux, X86_64))

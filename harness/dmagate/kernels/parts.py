@@ -58,7 +58,7 @@ class PartSource:
     images: list[Path] = field(default_factory=list)
     modules: list[Path] = field(default_factory=list)
     configs: list[Path] = field(default_factory=list)
-    headers: list[Path] = field(default_factory=list)  # folders that can build a module
+    headers: list[Path] = field(default_factory=list)  # their folders
     builds: list[Path] = field(default_factory=list)
     ukis: list[Path] = field(default_factory=list)
     builtin_lists: list[Path] = field(default_factory=list)

@@ -13,6 +13,7 @@ from dmagate.machine.tables import Part
 
 COMMANDS = {"adversary-attach", "adversary-read", "adversary-write", "adversary-race", "observer-routes", "clock-pace"}
 COMMANDS |= {"observer-reach", "adversary-warm", "observer-breaches", "observer-coverage", "clock-skip"}
+COMMANDS |= {"proxy-start", "proxy-configure"}
 
 
 def qemu_version(qemu: Path) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from dmagate.builds import canary
 from dmagate.gate.cases import Case, Status
 from dmagate.guest.causes import LIBRARIES
-from dmagate.kernels import own
+from dmagate.guest.traces import CANARY
 from dmagate.machine.tables import Weakness
 from dmagate.reports.evidence import Evidence
 from dmagate.reports.topic import Fact
@@ -19,7 +18,6 @@ REPORTING = re.compile(
     r"_*(dump_stack|show_|print_|report_bug|die|oops_|warn$|warn_slowpath|handle_bug|(asm_)?exc_|"
     r"(kasan|asan|kcsan|ubsan|kfence)_|skb_panic)"
 )
-CANARY = own.name_of(canary.MODULE)
 WHICH_RAN = "which ran"
 MAPPED, UNMAPPED, FREED, MISUSED = "mapped by", "unmapped by", "freed by", "the wrong unmap"
 READ = "read by"  # a false value

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from dmagate.builds.canary import MODULE
 from dmagate.gate.cases import Case, Status
-from dmagate.kernels import own
+from dmagate.guest.traces import CANARY
 from dmagate.reports import packet
 from dmagate.reports.choices import OFF, Choices
 from dmagate.reports.evidence import CRASH, Action, Evidence
@@ -16,7 +15,7 @@ KEPT_MAPPED = (
     "To accept that, copy this run's results.json and give the copy to --baseline."
 )
 LOOK_AT = "look at"
-CANARY_MODULE = f"[{own.name_of(MODULE)}]"  # in a frame
+CANARY_MODULE = f"[{CANARY}]"  # in a frame
 SHARED = ("drivers/iommu/", "drivers/pci/")  # under drivers/, and no device's own
 MAPPINGS = {
     "live": "through a live mapping",

@@ -1,6 +1,5 @@
 """Lends through the DMA API itself, by guest-kernel/canary/loans.c."""
 
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from dmagate.guest.cpus import Cpus, on_cpu, sleeping
 from dmagate.guest.session import Session
 from dmagate.guest.stops import MARKER, MARKER_POINTS
 from dmagate.machine.agent import Call, Out, Sys
-from dmagate.machine.spec import SPARE
+from dmagate.machine.spec import DUT, SPARE
 from dmagate.rules.cases import LONGEST_BOUNCE, Cases
 from dmagate.rules.lending import BOUNCED, DATA, Lender, Lent, Secrets
 from dmagate.rules.loans import Api, Direction, Loan, Segment, extent, lay_out
@@ -36,14 +35,13 @@ class Command(IntEnum):
 class LoanModule:
     def __init__(self, session: Session) -> None:
         self._agent, self._debugger = session.agent, session.machine.debugger
-        self._fd = self._agent.call(Sys.OPEN, "/dev/dmagate-loans", os.O_RDWR)
         [reply] = self._agent.run(self.call(Command.DESCRIBE, Out(24)))
         self.arena, self.table, self._next_batch = struct.unpack("<3Q", reply.buffers[0])
         self.soil_first = False
         self.unsoiled = BOUNCE_POOL  # bytes that may have been bounced since the pool was soiled
 
     def call(self, command: Command, argument: int | Out) -> Call:
-        return Call(Sys.IOCTL, self._fd, command, argument)
+        return Call(Sys.CANARY, command, argument)
 
     def beginning(self, loans: Sequence[Loan], secrets: Secrets, *, to_spare: bool) -> Call:
         """Describe a batch to the module. The call then lends it, each time that it is made."""
@@ -100,7 +98,8 @@ class ModuleLender(Lender):
 
     def go_high(self) -> None:
         """Until it is removed, give the device I/O addresses above 4 GiB, if it takes them. This needs Linux 6.6."""
-        self.session.agent.run(self.module.call(Command.GO_HIGH, 0))
+        if (self.session.agent.read_file(f"{DUT.sysfs}/iommu_group/type") or "").startswith("DMA"):
+            self.session.agent.run(self.module.call(Command.GO_HIGH, 0))
 
     def in_arena(self, loans: Sequence[Loan], byte: int, *, lent: bool) -> list[Way]:
         """Where the lender's memory holds a byte: in the loans, or else in the rest of their pages."""

@@ -150,11 +150,8 @@ class Guest(Session):
 
     @cached_property
     def module(self) -> CanaryModule:
-        """The canary module, which is loaded when first used."""
-        module = CanaryModule(self)
-        if self.dma_monitor:
-            _ = self.stops.symbols  # a guest that is lost later can no longer tell the module's
-        return module
+        """The canary module, which starts when first used."""
+        return CanaryModule(self)
 
     @cached_property
     def _loans(self) -> LoanModule:

@@ -17,6 +17,7 @@ from dmagate.scenarios.guest import Guest
 ALLOCATING = (Api.dma_alloc_attrs, Api.dma_alloc_pages, Api.dma_alloc_noncontiguous)
 CPU_PAIRS = ((0, 1), (1, 0))
 REAL_IO_TRIALS = 6
+NO_RESOURCE = "CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource; test a kernel without it too"
 
 Rule = Callable[[Lender, Sequence[Loan]], str]  # returns the breach that the adversary has proved, or nothing
 
@@ -92,8 +93,7 @@ def sweep(guest: Guest, cases: Cases, breach_in: Rule, *, soiled: bool = False) 
     if Api.dma_map_resource in cases.apis and guest.machine.spec.protection.shares:
         raise NotApplicable("the memory that stands in for a resource is private, and no device gets it")
     if Api.dma_map_resource in cases.apis and "DMA_API_DEBUG" in (kernel.options or ()):
-        refusal = "CONFIG_DMA_API_DEBUG may refuse the memory that stands in for a resource"
-        raise Missing(Piece.OPTION, f"{refusal}; test a kernel without it too")
+        raise Missing(Piece.OPTION, NO_RESOURCE)
     lender = guest.spare_lender if cases.to_spare else guest.module_lender
     lender.reach.device.journal = guest.device.journal
     if soiled:

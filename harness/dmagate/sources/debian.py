@@ -16,6 +16,8 @@ from dmagate.host import commands
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 MIRROR = "DMAGATE_DEBIAN_MIRROR"
+# Where packages are unpacked, this has a file for each: a line of these fields, and then its files
+CONTENTS, SOURCE_FIELDS = ".packages", "${Package},${source:Package}=${source:Version},${Built-Using}\n"
 BACKPORTS = "trixie-backports"
 # Debian strips the firmware from QEMU's tarball, which then builds only with these of its patches.
 QEMU_FIXES = ("skip-unpack-edk2-blobs.patch", "skip-install-dtb.patch")
@@ -74,8 +76,10 @@ def _unpack(apt: Callable[..., str], packages: Sequence[str], into: Path) -> Non
         Path(debs, "partial").mkdir()
         settings = ["-oDebug::NoLocking=true", f"-oDir::Cache::Archives={debs}"]
         apt(*settings, "install", "--yes", "--reinstall", "--download-only", "--no-install-recommends", *packages)
+        (into / CONTENTS).mkdir()
         for deb in Path(debs).glob("*.deb"):
-            commands.output(["dpkg-deb", "--extract", deb, into])
+            described = commands.output(["dpkg-deb", "--show", f"--showformat={SOURCE_FIELDS}", deb])
+            (into / CONTENTS / deb.stem).write_text(described + commands.output(["dpkg-deb", "--vextract", deb, into]))
 
 
 def unpack_uninstalled(package: str, into: Path) -> None:
@@ -84,21 +88,17 @@ def unpack_uninstalled(package: str, into: Path) -> None:
         _unpack(apt, [package], into)
 
 
-def unpack_whole(
-    packages: Sequence[str], suites: Sequence[str], into: Path, architecture: Architecture = X86_64
-) -> None:
-    """Unpack packages with all that they need, from the first suite that has the first of them."""
-    for suite in suites:
-        with _apt(into, _line(suite, "deb", architecture), architecture) as apt:
-            if apt("search", "--names-only", f"^{packages[0]}$", program="apt-cache"):
-                return _unpack(apt, packages, into)
-    raise SetupError(f"the Debian mirror has no {packages[0]} in {' or '.join(suites)}")
+def unpack_whole(packages: Sequence[str], suite: str, into: Path, architecture: Architecture) -> None:
+    """Unpack packages with all that they need."""
+    with _apt(into, _line(suite, "deb", architecture), architecture) as apt:
+        _unpack(apt, packages, into)
 
 
-def download_sources(packages: Sequence[str], into: Path) -> dict[str, SetupError]:
-    """Download source packages of the host's suites, each given as NAME=VERSION. Returns those that failed."""
+def download_sources(packages: Sequence[str], into: Path, suite: str) -> dict[str, SetupError]:
+    """Download source packages of the host's suites or of `suite`, each as NAME=VERSION. Returns those that failed."""
     line = f"deb-src [signed-by={KEYRING}] $(REPO_URI) $(RELEASE) $(COMPONENT)"
     suites = commands.output(["apt-get", "indextargets", "--format", line, "Origin: Debian"]).splitlines()
+    suites.append(f"deb-src [signed-by={KEYRING}] {mirror()} {suite} main")
     failed = {}
     with _apt(into, "\n".join(dict.fromkeys(suites))) as apt:
         for package in packages:

@@ -61,15 +61,19 @@ class SocketFilter(QueuedReader):
         self.session.agent.run(fill(self.session.inbox, len(code), code), attach)
 
 
+def ban_the_word(link: Link) -> None:
+    rule = f"-A INPUT -m string --algo kmp --string {BANNED.decode()} -j DROP"
+    status, output = link.session.agent.try_shell(f"exec xtables-nft-multi iptables {rule}")
+    if status:
+        fix = "build the kernel with CONFIG_NFT_COMPAT and CONFIG_NETFILTER_XT_MATCH_STRING, and give their modules"
+        raise Missing(Piece.STRING_MATCH, f"iptables refused the string match: {output.strip()[:300]}; {fix}")
+
+
 class StringMatch(QueuedReader):
     """iptables searches the whole packet for the banned word."""
 
     def __init__(self, link: Link, flow: Flow) -> None:
-        rule = f"-A INPUT -m string --algo kmp --string {BANNED.decode()} -j DROP"
-        status, output = link.session.agent.try_shell(f"exec xtables-nft-multi iptables {rule}")
-        if status:
-            fix = "build the kernel with CONFIG_NFT_COMPAT and CONFIG_NETFILTER_XT_MATCH_STRING, and give their modules"
-            raise Missing(Piece.STRING_MATCH, f"iptables refused the string match: {output.strip()[:300]}; {fix}")
+        ban_the_word(link)
         super().__init__(link, flow)
 
     def close(self) -> None:

@@ -28,4 +28,4 @@ def test_the_generic_nic_agrees_with_a_known_one(command, reference, tmp_path):
 
 def test_a_generic_disk(command, reference):
     words = "run -p deferred -d virtio-blk -k memory.unmapped -k window.read"
-    assert_as_recorded(command(words, *as_options(*debian_kernel("6.12", headers=True))).exits(0))
+    assert_as_recorded(command(words, *as_options(*debian_kernel("6.12"))).exits(0))

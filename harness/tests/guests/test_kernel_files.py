@@ -108,9 +108,7 @@ def test_an_installed_system_has_several_kernels(system):
         (other / "vmlinuz").write_bytes(system.image.read_bytes() + release.encode())
         (other / "config").write_text("CONFIG_OTHER=y\n")
         (other / "build").symlink_to(system.add_headers(release))
-    found = opened(system.image, system.modules.parent)
-    assert system.is_whole(found)
-    assert "no headers" in found.why_no_canary
+    assert system.is_whole(opened(system.image, system.modules.parent))
 
 
 def test_a_module_in_updates_goes_first(system):
@@ -178,10 +176,8 @@ def test_a_kernel_that_demands_signatures_keeps_them(system, tmp_path):
     subprocess.run(["objcopy", f"--add-section=.debug_info={system.config}", system.module], check=True)
     system.module.write_bytes(system.module.read_bytes() + bytes(12) + modules.SIGNATURE)
     system.config.write_text(system.config.read_text() + "CONFIG_MODULE_SIG_FORCE=y\n")
-    system.add_headers()
     found = opened(system.root)
     assert [file.read_bytes() for file in found.guest_files.values()] == [system.module.read_bytes()]
-    assert "build it without CONFIG_MODULE_SIG_FORCE" in found.why_no_canary
 
 
 def test_headers_of_another_build_are_refused_with_both_versions(command, system):
@@ -194,21 +190,7 @@ def test_headers_of_another_build_are_refused_with_both_versions(command, system
         opened(system.image, rebuilt)
 
     (system.modules / "build").symlink_to(rebuilt)
-    assert "of another build" in opened(system.image, system.modules).why_no_canary
-
-
-def test_a_module_that_cannot_be_built_costs_only_its_variants(command, system):
-    headers = system.add_headers()
-    ran = command("run -p strict -d virtio-net -k pool.handle", *as_options(system.image, headers)).exits(3)
-    assert "error: these are broken; give headers that can" in ran.cell["reason"]
-
-
-def test_a_missing_package_of_debians_headers_is_named(system):
-    headers = system.add_headers()
-    (headers / "Makefile").write_text("include /usr/src/linux-headers-0-common/Makefile\n")
-    assert "include linux-headers-0-common; add that package" in opened(system.root).why_no_canary
-    (headers / "scripts").symlink_to("../../lib/linux-kbuild-0/scripts")
-    assert "add the linux-kbuild package" in opened(system.root).why_no_canary
+    assert system.is_whole(opened(system.image, system.modules))
 
 
 def test_what_bindeb_pkg_leaves(reference, tmp_path):
@@ -233,8 +215,7 @@ def test_what_bindeb_pkg_leaves(reference, tmp_path):
         patched.setenv("DMAGATE_CACHE", str(tmp_path / "cache"))
         for parts in ([out], sorted(out.iterdir())):
             found = opened(*parts)
-            assert found.canary, found.why_no_canary
-            assert f"vermagic={release} ".encode() in found.canary.read_bytes()
+            assert (found.release, found.options["PCI"]) == (release, "y")
 
 
 def be_unprivileged():

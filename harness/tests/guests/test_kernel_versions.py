@@ -7,14 +7,13 @@ from dmagate.machine.tables import ALL_MODULES
 
 
 def newest():
-    return debian_kernel("newest", headers=True)
+    return debian_kernel("newest")
 
 
-def test_the_newest_without_its_headers(command, reference):
+def test_the_newest_needs_no_headers(command, reference):
     opened = kernel.from_parts(newest(), ALL_MODULES)
     assert opened.layouts["sk_buff"]["data"] == opened.layouts["sk_buff"]["head"] + 8
     image, _, config, *_ = newest()
     words = "run -p deferred -d nvme -k", "pool.handle", *as_options(image, config, opened.modules)
-    variants = command(*words).exits(3).cell["variants"]
-    assert variants["prp-pool"]["verdict"] == "exposed"
-    assert "no headers" in variants["canary-pool"]["reason"]
+    variants = command(*words).exits(0).cell["variants"]
+    assert [variants[name]["verdict"] for name in ("prp-pool", "canary-pool")] == ["exposed"] * 2

@@ -7,7 +7,6 @@ import pytest
 from helpers import as_options, debian_kernel
 
 from dmagate import Effect, Owner
-from dmagate.builds import canary
 from dmagate.host import cache, commands
 
 SOURCE = Path(__file__).parents[1] / "borrower"
@@ -37,7 +36,9 @@ def built_on_debian(source):
             commands.output(["dpkg-deb", "-x", package, folder / "headers"])
         headers = next(folder.glob("headers/usr/src/*-amd64"))
         shutil.copytree(source, folder, dirs_exist_ok=True)
-        commands.output([*canary._make(headers, headers), f"M={folder}", "modules"])
+        common = next(headers.parent.glob("*-common"))  # the Makefile of the others names it by its installed path
+        make = ["make", "-C", common, f"O={headers}", "CONFIG_DEBUG_INFO_BTF_MODULES="]
+        commands.output([*make, f"M={folder}", "modules"])
         shutil.rmtree(folder / "headers")
 
     return cache.entry("test-modules", cache.key(source, packages[0].name), build)

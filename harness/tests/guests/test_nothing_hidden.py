@@ -7,14 +7,16 @@ import subprocess
 
 import pytest
 from expected import lacking
-from helpers import WAIVER, as_options, debian_kernel
+from helpers import as_options, debian_kernel
 
 FAILING = "run -p strict -d nvme -k window.read --append iommu.passthrough=1"
+WITNESS = "hit under strict, booted with lockdown=integrity init_on_alloc=0"
 
 
 def test_one_cpu_no_ipv6_and_no_firewall_cost_only_their_own_variants(command, reference):
     words = "run -p deferred -d virtio-net -k", "sweep.rights or reach.idle or firewall.payload or rights.stream"
-    ran = command(*words, "--append", "nosmp ipv6.disable=1 initcall_blacklist=nf_tables_module_init").exits(3)
+    arguments = "nosmp ipv6.disable=1 initcall_blacklist=nf_tables_module_init"
+    ran = command(*words, "--append", arguments).exits(3)
     found = lacking(ran)
     assert found.pop(("sweep.rights", "second-cpu")) == {"two-cpus"}
     assert found.pop(("reach.idle", "second-cpu")) == {"traffic"}
@@ -24,18 +26,18 @@ def test_one_cpu_no_ipv6_and_no_firewall_cost_only_their_own_variants(command, r
     assert not found
     assert ran.cells["firewall.payload.deferred.virtio-net.intel"]["variants"]["peek-tcp"]["verdict"] == "exposed"
     assert ran.verdicts["rights.stream.deferred.virtio-net.intel"] == "blocked"
-    assert all(fix in ran.stdout for fix in ("without nosmp", "without ipv6.disable", "CONFIG_NF_TABLES_INET"))
+    for said in (ran.stdout, command("doctor --append", arguments).exits(3).stdout):
+        assert all(fix in said for fix in ("without nosmp", "without ipv6.disable", "CONFIG_NF_TABLES_INET"))
 
 
-def test_without_headers_a_false_claim_does_not_pass(command, reference, tmp_path):
+def test_a_false_claim_does_not_pass_on_a_kernel_that_is_locked_down(command, reference, tmp_path):
     """Debian zeroes new pages, so only the variant with the module shows that `strict` leaves stale data."""
     (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "strict"\nadds = ["stale"]')
-    (tmp_path / "waivers.toml").write_text(WAIVER.format("canary-module"))
-    ran = command("run --define mine.toml -p mine -d nvme -k stale.read", *as_options(*debian_kernel("6.12")))
-    assert lacking(ran.exits(3)) == {("stale.read", "canary-module"): {"kmalloc"}}
-    assert ran.cell["variants"]["page-cache"]["witness"].startswith("hit under strict, booted with init_on_alloc=0")
-    assert "Variants: 1 of 3 judged, 1 n/a, 1 not run" in ran.stdout.splitlines()[-1]
-    command("report dmagate-out --waivers waivers.toml").exits(0)
+    words = "run --define mine.toml -p mine -d nvme -k stale.read --append lockdown=integrity"
+    ran = command(words, *as_options(*debian_kernel("6.12"))).exits(1)
+    assert ran.cell["variants"]["kmalloc"]["verdict"] == "exposed"
+    assert ran.cell["variants"]["page-cache"]["witness"].startswith(WITNESS)
+    assert "Variants: 2 of 3 judged, 1 n/a, 0 not run" in ran.stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize("more", ["", "quiet"])

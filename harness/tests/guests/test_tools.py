@@ -15,7 +15,8 @@ FAILING = "run -p strict -d nvme -k window.read --append iommu.passthrough=1"
 
 
 def test_doctor_boots_a_guest(command, reference):
-    assert "ok      a guest with" in command("doctor --qemu", reference.qemu).exits(0).stdout
+    said = command("doctor --qemu", reference.qemu).exits(0).stdout
+    assert all(f"ok      {what}" in said for what in ("a guest with", "the canary module", "the spare device"))
 
 
 def test_a_qemu_without_the_adversary_is_told_what_it_lacks(command, reference, tmp_path):

@@ -94,8 +94,11 @@ def test_a_cause_leads_with_its_guilty_line(printed, weakness, traces, blamed, n
     assert "repeat: again" in lines[: lines.index("")]
 
 
-def test_dmagates_own_module_is_never_blamed(printed):
-    seen, traces = cell("blocked"), {"mapped by": [MAPPED[0], "loans_ioctl+0x1 [dmagate_canary]", "vfs_ioctl+0x2"]}
+@pytest.mark.parametrize(
+    "frames", [["map_loan [dmagate_canary]"], ["loans_ioctl+0x1 [dmagate_canary]", "vfs_ioctl+0x2"]], ids=["new", "old"]
+)
+def test_dmagates_own_module_is_never_blamed(printed, frames):
+    seen, traces = cell("blocked"), {"mapped by": [MAPPED[0], *frames]}
     lines = printed(judged(seen, causes=[cause("surplus:f", seen, traces=traces)]))
     assert "lies within the call" in lines[2] and "dma_info_to_prot" in lines[4] and "ioctl" not in " ".join(lines)
 

@@ -128,15 +128,15 @@ def test_too_few_trials_are_never_blocked(runs):
 
 
 def test_a_variant_that_lacks_a_piece_keeps_its_cell_from_being_blocked(runs):
-    runs.with_kernel(canary=None, why_no_canary="no headers; add them")
+    module = raising(Missing(Piece.MODULE, "two functions are not in kallsyms; add them"))
     cpu = raising(Missing(Piece.SECOND_CPU, "one CPU; boot without nosmp"))
     variants = [
-        Variant("module", needs=[Need.MODULE]),
+        Variant("module", "module", [Need.MODULE]),
         "cpu",
         Variant("nic", needs=[Need.NETWORK, Need.MODULE]),
         "rest",
     ]
-    cell = only(runs(fake_scenario(by_variant(cpu=cpu, rest=SOUND), variants=variants)), 3)
+    cell = only(runs(fake_scenario(by_variant(module=module, cpu=cpu, rest=SOUND), variants=variants)), 3)
     assert (cell.verdict, "add them" in cell.reason) == ("inconclusive", True)
     assert [(each.verdict, each.lacks) for each in cell.variants.values()] == [
         ("inconclusive", "canary-module"),

@@ -54,7 +54,7 @@ void idle(void)
 }
 """
 LINES = SOURCE.split("\n")
-KERNEL = Kernel(Path("image"), "6.12.0", "0" * 64, None, None)
+KERNEL = Kernel(Path("image"), "6.12.0", "0" * 64, None)
 
 
 def compiled(folder, *flags):

@@ -33,6 +33,6 @@ def test_the_wheel_holds_the_tools_of_check_with_libraries_of_their_own(tmp_path
     dist_parts._archive(tools.files(), initramfs.lay_out, tmp_path / "tools")
     commands.output(["cpio", "--extract", "--file", tools.archive(X86_64)], cwd=tmp_path)
     loader = commands.output(["patchelf", "--print-interpreter", tmp_path / "bin/bash"]).strip()
-    needed = initramfs.with_libraries(Path(commands.tool("bash"))).values()
+    needed = initramfs.with_libraries(Path(commands.find("bash"))).values()
     assert {file.name for file in (tmp_path / loader[1:]).parent.iterdir()} == {each.name for each in needed} - {"bash"}
     assert Path(loader).parent == Path(dist_parts.GUEST_LIBRARIES)

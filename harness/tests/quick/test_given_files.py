@@ -21,7 +21,7 @@ from dmagate.cli.common import open_kernel
 from dmagate.errors import Inconclusive, NotApplicable, UsageError
 from dmagate.guest import loading
 from dmagate.host import cache, commands
-from dmagate.kernels import distributions, headers, kernel
+from dmagate.kernels import distributions, kernel
 from dmagate.machine.spec import DUT, PEER, Spec
 from dmagate.machine.tables import BUILT_IN, DEVICES, IOMMUS, PROTECTIONS, Tables
 from dmagate.sources import debian
@@ -73,7 +73,6 @@ def add_headers(folder, release=RELEASE):
 def root(tmp_path, monkeypatch):
     """An installed kernel."""
     monkeypatch.setenv("DMAGATE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(headers.canary, "for_headers", lambda folder, *_: folder / "Makefile")
     root = tmp_path / "root"
     write(root / f"boot/vmlinuz-{RELEASE}", plain())
     config(root / f"boot/config-{RELEASE}")
@@ -238,18 +237,14 @@ def test_configs_have_to_agree(root, tmp_path):
         open_kernel([root, one, two.parent])
 
 
-def test_headers_that_are_given_are_used_or_refused(root, tmp_path):
-    (root / TREE / "build").symlink_to(add_headers(tmp_path / "unasked"))
-    mine = add_headers(tmp_path / "mine")
-    assert open_kernel([root, mine]).canary.parent == mine
-    add_headers(tmp_path / "package/usr/src/linux-headers-6.1.0", "6.1.0")
-    for other in (
-        add_headers(tmp_path / "second"),
-        add_headers(tmp_path / "old", "6.1.0"),
-        packed(tmp_path / "package"),
-    ):
-        with pytest.raises(UsageError, match=f"the headers in {other} would not be used"):
-            open_kernel([root, mine, other])
+def test_headers_are_accepted_and_serve_only_for_want_of_a_config(root, tmp_path):
+    mine, second = add_headers(tmp_path / "mine"), add_headers(tmp_path / "second")
+    with (mine / "include/config/auto.conf").open("a") as file:
+        file.write("CONFIG_CC_MINE=y\n")
+    assert open_kernel([root, mine, second]) == open_kernel([root])
+    (root / f"boot/config-{RELEASE}").unlink()
+    assert open_kernel([root]).options is None
+    assert "CC_MINE" in open_kernel([root, mine]).options
 
 
 def test_what_brings_nothing_is_refused(root, tmp_path):
@@ -269,10 +264,9 @@ def test_the_packages_that_come_with_a_kernel_are_accepted(root, tmp_path):
     for name, file in files.items():
         write(tmp_path / name / file, "")
     given = [packed(root), write(tmp_path / "linux.changes", "x"), *(packed(tmp_path / name) for name in files)]
-    with pytest.raises(UsageError, match=r"kbuild\.tar only serves the kernel's own headers package"):
-        open_kernel(given)
+    assert open_kernel(given).release == RELEASE
     add_headers(tmp_path / f"headers/usr/src/linux-headers-{RELEASE}")
-    assert open_kernel([*given, packed(tmp_path / "headers")]).canary
+    assert open_kernel([*given, packed(tmp_path / "headers")]).release == RELEASE
 
 
 def test_a_folder_of_packages_counts_beside_an_image(root, tmp_path):
@@ -359,16 +353,6 @@ def test_in_a_build_folder_it_is_said_that_another_kernel_is_tested(command, tmp
 @pytest.mark.parametrize("verb", ["run", "shell", "build", "doctor", "audit", "bench"])
 def test_a_reference_kernel_and_the_users_are_not_both_tested(command, tmp_path, verb):
     assert "Give only one of them" in command(f"{verb} --reference lts --kernel", tmp_path).exits(2).stderr
-
-
-def test_a_failure_to_build_the_canary_module_ends_with_a_fix(root, tmp_path, monkeypatch, capsys):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(headers.canary, "for_headers", full)
-    cause, _, fix = open_kernel([root, add_headers(tmp_path / "headers")]).why_no_canary.rpartition("; ")
-    assert "No space" in cause and "--kernel" in fix
-    assert "the canary module cannot be judged" in capsys.readouterr().err
 
 
 def session_of(spec, error=0):

@@ -7,7 +7,7 @@ import pwd
 import re
 import resource
 import runpy
-import shlex
+import shutil
 import subprocess
 import textwrap
 from pathlib import Path
@@ -16,11 +16,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmagate.builds import initramfs, qemu, tree
+from dmagate.builds import elf, initramfs, qemu, tree
 from dmagate.cell import plugin
 from dmagate.cell.plan import CellKey
 from dmagate.cell.work import Setup, Task, Work
 from dmagate.cli import common
+from dmagate.errors import SetupError
 from dmagate.host import cache, cgroup, commands, paths
 from dmagate.kernels.kernel import Addition, Kernel
 from dmagate.machine.process import Process
@@ -54,21 +55,41 @@ def test_the_default_jobs_fit_a_containers_limits(tmp_path_factory, quota, memor
     assert cores_under(folder / "v1", "3:cpu,cpuacct:/docker/x\n2:memory:/docker/x\n0::/", first) == expected
 
 
-def fake_program(folder, monkeypatch, name, script):
-    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-    (folder / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+def compiled(folder, source, *options):
+    subprocess.run(["gcc", "-xc", "-", *options], input=source, text=True, cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("loader", ["/lib64/ld.so => /usr/lib64/ld.so", "/lib64/ld.so"])
-def test_the_loader_lies_where_a_program_asks_for_it(tmp_path, monkeypatch, loader):
-    lines = ["linux-vdso.so.1", "libc.so.6 => /opt/my libs/libc.so.6", loader]
-    fake_program(tmp_path, monkeypatch, "ldd", f"printf '\\t%s (0x00007f00)\\n' {shlex.join(lines)}")
-    assert initramfs.with_libraries(Path("/usr/bin/nft")) == {
-        "bin/nft": Path("/usr/bin/nft"),
-        "opt/my libs/libc.so.6": Path("/opt/my libs/libc.so.6"),
-        "lib64/ld.so": Path(loader.split()[-1]),
-    }
+def test_the_loader_lies_where_a_program_asks_for_it_and_a_library_where_the_loader_looks(tmp_path, monkeypatch):
+    """As on Arch, where lib and lib64 are links, and the loader looks only in the folder that they lead to."""
+    (real := tmp_path / "my usr/lib").mkdir(parents=True)
+    (tmp_path / "lib64").symlink_to(real)
+    loader = tmp_path / "lib64/ld-linux-x86-64.so.2"
+    shutil.copy("/lib64/ld-linux-x86-64.so.2", loader)
+    compiled(real, "int two(void) { return 0; }", "-shared", "-olibtwo.so")
+    compiled(real, "int two(void); int one(void) { return two(); }", "-shared", "-L.", "-ltwo", "-olibpython3.9.so.1")
+    linking = [f"-L{real}", "-l:libpython3.9.so.1", f"-Wl,-rpath-link,{real},--dynamic-linker,{loader}"]
+    compiled(tmp_path, "int one(void); int main() { return one(); }", *linking, "-oone")
+    with pytest.raises(SetupError, match=r"one needs libpython3\.9\.so\.1, which the host lacks"):
+        initramfs.with_libraries(tmp_path / "one")
+    monkeypatch.setattr(elf, "TRUSTED", [tmp_path / "lib64", *elf.TRUSTED])
+    found = initramfs.with_libraries(tmp_path / "one")
+    ours = {Path("/", name) for name, file in found.items() if file.is_relative_to(tmp_path)}
+    assert ours == {Path("/bin/one"), loader, real / "libpython3.9.so.1", real / "libtwo.so"}
+    assert any(name.endswith("/libc.so.6") for name in found)
+
+
+@pytest.mark.parametrize("name", ["nft", "bash", "busybox"])
+def test_a_programs_libraries_are_those_that_its_loader_takes(name):
+    program = Path(commands.tool(name))
+    listed = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
+    found = {file.resolve() for file in initramfs.with_libraries(program).values()}
+    assert found == {Path(each).resolve() for each in (program, *re.findall(r"(/\S+) \(0x", listed))}
+
+
+def test_a_damaged_program_is_named(tmp_path):
+    (tmp_path / "cut").write_bytes(Path(commands.tool("bash")).read_bytes()[:100])
+    with pytest.raises(SetupError, match=r"cut, or a library that it needs, is a damaged ELF file"):
+        initramfs.with_libraries(tmp_path / "cut")
 
 
 def test_an_old_python_is_named_before_anything_is_installed(tmp_path):
@@ -89,15 +110,13 @@ def test_a_library_in_a_subfolder_of_an_unpacked_tree_is_found(tmp_path):
         ("int one(void) { return 0; }", ["-shared", "-o", f"{private}/libone.so"]),
         ("int one(void); int main() { return one(); }", [f"-L{private}", "-lone", f"-Wl,-rpath,/{private}", "-oone"]),
     ):
-        subprocess.run(["gcc", "-xc", "-", *options], input=source, text=True, cwd=root, check=True)
+        compiled(root, source, *options)
     assert initramfs.with_libraries(root / "one", root)[f"{private}/libone.so"] == root / private / "libone.so"
 
 
 def test_what_another_host_is_sent_names_no_class_of_pythons_own():
     """They move between its versions, as Path did in 3.13."""
-    kernel = Kernel(
-        Path("/a/bzImage"), "6.12", "0", {}, None, additions=(Addition(Path("m"), *[frozenset()] * 2, True),)
-    )
+    kernel = Kernel(Path("/a/bzImage"), "6.12", "0", {}, additions=(Addition(Path("m"), *[frozenset()] * 2, True),))
     setup = Setup(Path("qemu"), kernel, Path("root"), tables=Tables((DEVICES["nvme"],), (PROTECTIONS["strict"],)))
     work = Work(setup, [Task(CellKey("a.b", "strict", "nvme", "intel"), None, "")], "key")
 

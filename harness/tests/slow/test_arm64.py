@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 import pytest
-from expected import lacking, pieces_lacking
+from expected import lacking
 from guests.test_channels import an_unread_console_stalls_nothing
 from guests.test_sabotage import edit_qemus_arguments
 from helpers import Dmagate, as_options, debian_arm64
@@ -86,12 +86,12 @@ def test_a_bypassed_smmu_is_read_back(dmagate):
     assert (cell["mode"], cell["in_force"], cell["evidence"]["read_back"]["qemu"]) == ("off", False, None)
 
 
-def test_a_zboot_image_boots_without_config_or_headers(dmagate, tmp_path):
+def test_a_zboot_image_boots_without_a_config(dmagate, tmp_path):
     opened = kernel.from_parts(debian_arm64(), ALL_MODULES)
     assert opened.layouts["sk_buff"]["data"] == opened.layouts["sk_buff"]["head"] + 8
     (tmp_path / "vmlinuz.efi").write_bytes(zboot(gzip.compress(opened.image.read_bytes(), 1)))
-    ran = dmagate(WINDOW, *as_options("vmlinuz.efi", opened.modules)).exits(3)
-    assert (ran.cell["verdict"], pieces_lacking(ran)) == ("exposed", {"canary-module"})
+    ran = dmagate(WINDOW, *as_options("vmlinuz.efi", opened.modules)).exits(0)
+    assert (ran.cell["verdict"], lacking(ran)) == ("exposed", {})
 
 
 def test_a_scenario_written_for_x86_runs(dmagate, tmp_path):

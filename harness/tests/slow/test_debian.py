@@ -1,22 +1,24 @@
 """Debian's kernels from 6.1 to the newest, against their recorded verdicts."""
 
 import functools
+import re
 
 import pytest
 import verdicts
-from expected import assert_as_recorded, lacking, outcomes, pieces_lacking
+from expected import assert_as_recorded, lacking, outcomes
 from guests.test_kernel_versions import newest
 from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package
 
 from dmagate.bench import rows
 from dmagate.guest import symbols
+from dmagate.host import commands, paths
 
 SERIES = ("6.1", "6.12", "7.2", "newest")
 IOMMUS = ("intel-fs", "amd", "viommu")
 
 
 def on(series):
-    return as_options(*debian_kernel(series, headers=True))
+    return as_options(*debian_kernel(series))
 
 
 @pytest.fixture(scope="module")
@@ -31,20 +33,6 @@ def test_the_whole_matrix_has_the_recorded_verdicts(whole, series):
     assert lacking(ran) == {}
     assert_as_recorded(ran)
     ran.exits(0 if series == "6.12" else 1)
-
-
-def loses_only_the_modules_variants(bare, whole):
-    assert pieces_lacking(bare) == {"canary-module"}
-    ran = {key: verdict for key, verdict in outcomes(bare).items() if key[1] and verdict != "inconclusive"}
-    assert ran == {key: verdict for key, verdict in outcomes(whole).items() if key in ran}
-    assert {"exposed", "blocked"} <= set(ran.values())
-    bare.exits(3 if whole.results["kernel"]["release"].startswith("6.") else 1)
-
-
-@pytest.mark.parametrize("series", SERIES)
-def test_without_headers_the_other_variants_keep_their_verdicts(dmagate, whole, series):
-    bare = dmagate("run -p strict", *as_options(*debian_kernel(series)))
-    loses_only_the_modules_variants(bare, whole(series))
 
 
 def test_the_life_cycle_suspends_each_driver(whole):
@@ -96,21 +84,38 @@ def test_5_10_is_refused(dmagate):
 
 def test_preempt_rt_has_the_verdicts_of_the_usual_kernel(dmagate, reference):
     ran = dmagate("run -p deferred,strict", *as_options(*debian_kernel("newest", flavour="rt-amd64")))
-    assert pieces_lacking(ran) == {"canary-module"}
+    assert lacking(ran) == {}
     assert_as_recorded(ran, series=verdicts.series_of(ran.results["kernel"]["release"]).replace("-rt", ""))
 
 
 def test_nvme_corrupts_the_pool_of_an_unmodified_kernel(command, reference):
     ran = command("run -p untrusted -d nvme -k", "pool and not sweep", "--kernel", debian_package(DEBIAN["6.12"]))
-    assert pieces_lacking(ran.exits(3)) == {"canary-module"}
+    assert lacking(ran.exits(0)) == {}
     assert [cell["variants"]["prp-pool"]["verdict"] for cell in ran.cells.values()] == ["exposed"] * 3
 
 
-def test_headers_bring_the_module_unless_the_kernel_is_locked_down(command, reference):
-    words, parts = "run -p as-shipped -d virtio-net -k pool.handle", as_options(*debian_kernel("6.12", headers=True))
-    assert command(words, *parts).exits(0).cell["verdict"] == "exposed"
-    assert "locked down" in command(words, *parts, "--append", "lockdown=integrity").exits(3).cell["reason"]
-    assert "no headers" in command(words, *parts[:2]).exits(3).cell["reason"]
+def test_lockdown_changes_no_verdict_and_doctor_agrees(dmagate, whole):
+    given = "--append", "lockdown=integrity", *on("6.12")
+    assert "ok      the canary module" in dmagate("doctor", *given).exits(0).stdout
+    locked = outcomes(dmagate("run -p deferred,strict", *given).exits(0))
+    assert locked == {key: verdict for key, verdict in outcomes(whole("6.12")).items() if key in locked}
+    assert {"exposed", "blocked"} <= set(locked.values())
+
+
+def test_headers_are_accepted(command, reference):
+    parts = as_options(*debian_kernel("6.12", headers=True))
+    assert command("run -p as-shipped -d virtio-net -k pool.handle", *parts).exits(0).cell["verdict"] == "exposed"
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_the_canary_modules_constants_are_the_kernels(series, tmp_path):
+    """A guest confirms the flags for memory, and cannot tell the attributes."""
+    [package] = (each for each in debian_kernel(series, headers=True) if "-common_" in each.name)
+    commands.output(["dpkg-deb", "-x", package, tmp_path])
+    theirs = next(tmp_path.glob("usr/src/*/include/linux/dma-mapping.h")).read_text()
+    bits = {name: 1 << int(bit) for name, bit in re.findall(r"#define (DMA_ATTR_\w+)\s+\(1UL << (\d+)\)", theirs)}
+    ours = re.findall(r"#define (DMA_ATTR_\w+)\s+(\w+)", (paths.GUEST_KERNEL / "canary/canary.h").read_text())
+    assert ours and all(({"DMA_ATTR_MMIO": 1 << 10} | bits)[name] == int(value, 16) for name, value in ours)
 
 
 def test_the_newest_keeps_virtio_nets_pages_mapped(command, reference):

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from expected import pieces_lacking
-from helpers import Ran, as_options, debian_kernel
+from expected import lacking
+from helpers import Ran, as_options, debian_arm64, debian_kernel
 
-from dmagate.builds import linux, qemu
+from dmagate.builds import linux
 from dmagate.host import commands, paths
 from dmagate.sources import origin
 
@@ -52,7 +52,7 @@ class User:
     @property
     def outside_help(self):
         started = set((self.home / "started").read_text().splitlines())
-        assert any(name.endswith(qemu.PROGRAM) for name in started)
+        assert any("/qemu-system-" in name for name in started)
         return {name for name in started if not Path(name).is_relative_to(self.venv)}
 
 
@@ -116,17 +116,20 @@ def test_it_holds_the_tools_of_check(user):
     assert not user.outside_help
 
 
-def test_it_opens_a_kernel_package_with_its_own_tools(user):
-    packages = [shutil.copy(package, user.home) for package in debian_kernel("6.12")]
-    ran = user("run -j1 -p deferred -d nvme -k window.read", *as_options(*packages)).exits(3)
-    assert (ran.cell["verdict"], pieces_lacking(ran)) == ("exposed", {"canary-module"})
+@pytest.mark.parametrize("packages", [lambda: debian_kernel("6.12"), debian_arm64], ids=["x86-64", "arm64"])
+def test_it_tests_a_kernel_package_under_lockdown_with_its_own_tools(user, packages):
+    given = "--append", "lockdown=integrity", *as_options(*(shutil.copy(each, user.home) for each in packages()))
+    assert "ok      the canary module" in user("doctor", *given).exits(0).stdout
+    ran = user("run -j1 -p deferred -d virtio-net -k", "window.read or sweep.pool or firewall.payload", *given).exits(0)
+    assert (set(ran.verdicts.values()), lacking(ran)) == ({"exposed"}, {})
+    user("check -j1 -d virtio-net -c", "ethtool -i $DEVICE && ping -c1 -w9 $PEER", *given).exits(0)
     assert not user.outside_help
 
 
 def test_its_programs_take_only_basic_libraries_from_the_host(venv):
     [built] = venv.glob("lib/*/site-packages/dmagate/_built")
     # QEMU's plugins use the glib that it has loaded.
-    files = [file for pattern in ("bin/*", "libarchive/*", "nic/*", "qemu/qemu-*") for file in built.glob(pattern)]
+    files = [file for pattern in ("bin/*", "libarchive/*", "nic/*", "qemu*/qemu-*") for file in built.glob(pattern)]
     listed = commands.output(["ldd", *files])
     libraries = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
     assert "not found" not in listed
@@ -142,6 +145,7 @@ def test_it_comes_with_licences_and_has_each_source_or_says_that_it_lacks_it(dis
         notice = zipped.read("dmagate/_built/licences/README").decode()
         packages = dict(re.findall(r"^(\S+) +(\S+=.*)", notice, re.M))
         assert {"busybox-static", "libc6", "nftables", "seabios", "kmod", "libglib2.0-0"} <= set(packages)
+        assert {"busybox-static:arm64", "libc6:arm64", "bash:arm64", "libc6-dev-arm64-cross"} <= set(packages)
         assert all(zipped.read(f"dmagate/_built/licences/debian/{name}") for name in packages)
         held = {name.partition("/")[2] for name in tar.getnames()}
         for source in " ".join(packages.values()).split():

@@ -56,15 +56,13 @@ def test_debians_kernel_passes_against_its_own_baseline(dmagate, reference):
 @pytest.fixture
 def guests(reference, tmp_path, monkeypatch):
     """Boots Debian's kernel, which has KASLR and modules, with no symbols in the cache."""
-    spec = prepare(debian_kernel("6.12", headers=True)).spec("off", "nvme", "none")
+    spec = prepare(debian_kernel("6.12")).spec("off", "nvme", "none")
     monkeypatch.setattr(cache, "root", lambda: tmp_path)
 
     @contextmanager
     def boot():
         with booted(spec) as machine:
-            guest = Guest(machine)
-            _ = guest.module
-            yield guest
+            yield Guest(machine)
 
     return boot
 
@@ -78,7 +76,7 @@ def test_cached_symbols_are_those_of_a_later_boot_and_survive_damage(guests, tmp
         first = places(guest.stops.symbols)
     with guests() as guest:
         true = guest.stops._read_symbols()
-        assert {"", "nvme", "dmagate_canary"} <= {symbol.module for symbol in true.all}
+        assert {"", "nvme"} <= {symbol.module for symbol in true.all}
         assert places(true) != first
         assert places(kallsyms.cached(guest.machine, lambda: pytest.fail("the guest was asked"))) == places(true)
 
@@ -90,15 +88,14 @@ def test_cached_symbols_are_those_of_a_later_boot_and_survive_damage(guests, tmp
 
 def test_a_kernel_that_takes_only_signed_modules(dmagate, reference, tmp_path):
     """The boot argument sets the one variable that CONFIG_MODULE_SIG_FORCE does."""
-    package, *headers = debian_kernel("6.12", headers=True)
+    [package] = debian_kernel("6.12")
     (installed := tmp_path / "installed").mkdir()
     archive.unpack(package, installed)
     [config] = installed.glob("boot/config-*")
     config.write_text(config.read_text() + "CONFIG_MODULE_SIG_FORCE=y\n")
-    ran = dmagate("run -p strict -d e1000e --append module.sig_enforce=1", *as_options(installed, *headers)).exits(3)
-    assert pieces_lacking(ran) == {"canary-module"}
-    assert ran.verdicts["firewall.neighbour.strict.e1000e.intel"] == "exposed"
-    assert "only signed modules" in ran.cells["sweep.pool.strict.e1000e.intel"]["reason"]
+    ran = dmagate("run -p strict -d e1000e --append module.sig_enforce=1", "--kernel", installed).exits(0)
+    assert lacking(ran) == {}
+    assert_as_recorded(ran)
 
 
 def test_igb_in_every_cell(dmagate, reference):
@@ -150,9 +147,8 @@ def install(opened, root, lib):
         (folder / f"{module.name}{suffix}").write_bytes(packers[suffix](module.read_bytes()))
 
 
-def blocks_without_the_module(ran):
-    assert pieces_lacking(ran.exits(3)) == {"canary-module"}
-    assert ran.cell["variants"]["user"]["verdict"] == "blocked"
+def blocks(ran):
+    assert {each["verdict"] for each in ran.exits(0).cell["variants"].values()} == {"blocked"}
 
 
 @pytest.mark.parametrize("form", ["tar", "rpm", "loose"])
@@ -170,11 +166,11 @@ def test_the_forms_of_an_installed_kernel(command, reference, tmp_path, form):
         parts = [*root.glob("boot/*"), root / "lib/modules"]
     ran = command(QUICK, *as_options(*parts), "--out", root.with_name("out"))
     ran.out = root.with_name("out")
-    blocks_without_the_module(ran)
+    blocks(ran)
 
 
 def test_a_bare_image(command, reference):
-    blocks_without_the_module(command(QUICK, "--kernel", reference.kernel.image))
+    blocks(command(QUICK, "--kernel", reference.kernel.image))
     assert "driver" in pieces_lacking(command(QUICK, "--kernel", debian_612().image).exits(3))
     command(QUICK, "--shard", "1/2", "--kernel", debian_612().image).exits(3)
 
@@ -184,9 +180,9 @@ def test_a_users_kernel_is_its_own_witness_and_builds_no_other(dmagate, referenc
     for entry in (reference.qemu.parent, *cache.root().glob("sources/qemu-*/")):
         shutil.copytree(entry, tmp_path / "cache" / entry.relative_to(cache.root()))
     words = "run -p strict -d nvme --kernel", debian_package(DEBIAN["6.1"]), "-k", "pool.handle or stale.read"
-    ran = dmagate(*words, env={"DMAGATE_CACHE": tmp_path / "cache"}).exits(3)
+    ran = dmagate(*words, env={"DMAGATE_CACHE": tmp_path / "cache"}).exits(0)
     assert not list(tmp_path.glob("cache/*linux*")) + list(tmp_path.glob("cache/*/linux*"))
-    assert pieces_lacking(ran) == {"canary-module"}
+    assert lacking(ran) == {}
     stale, handle = (ran.cells[f"{name}.strict.nvme.intel"] for name in ("stale.read", "pool.handle"))
     assert stale["variants"]["page-cache"]["verdict"] == "blocked"
     assert stale["evidence"]["witness"]["release"] == ran.results["kernel"]["release"]
@@ -261,7 +257,7 @@ def test_a_spare_device_that_another_driver_takes(command, reference, tmp_path):
     table = '[protection.mine]\nextends = "strict"\nmodules = ["pci-stub"]\nappend = "pci-stub.ids=1b36:0005"'
     (tmp_path / "mine.toml").write_text(table)
     words = "run --define mine.toml -p mine -d nvme -k", "sweep.rights or sweep.subpage"
-    ran = command(*words, *as_options(*debian_kernel("6.12", headers=True))).exits(3)
+    ran = command(*words, *as_options(*debian_kernel("6.12"))).exits(3)
     assert lacking(ran) == {(name, "spare-device"): {"switch"} for name in ("sweep.rights", "sweep.subpage")}
 
 

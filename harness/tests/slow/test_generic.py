@@ -19,7 +19,7 @@ def test_a_device_that_polls_its_ring_works_although_the_symbols_take_long(comma
     """An idle pcnet keeps reading descriptors, which fills its ledger in a second or two."""
     (tmp_path / "pcnet.toml").write_text('[device.pcnet]\nkind = "network"\nqemu = "pcnet"\ndriver = "pcnet32"')
     inject(kallsyms, "cached", lambda real, *arguments: time.sleep(5) or real(*arguments))
-    ran = command("doctor --define pcnet.toml", *as_options(*debian_kernel("6.12", headers=True))).exits(0)
+    ran = command("doctor --define pcnet.toml", *as_options(*debian_kernel("6.12"))).exits(0)
     assert "ok      a guest with pcnet" in ran.stdout
 
 
@@ -31,7 +31,7 @@ def test_own_modules_are_loaded(dmagate, reference, define, tmp_path):
     text = f'[device.own]\nkind = "network"\nqemu = "rtl8139"\ndriver = "{driver}"\n'
     text += f'[protection.mine]\nextends = "strict"\nmodules = ["{defence}"]\n'
     text += 'append = "dummy.numdummies=2"\nconfirm = { "/sys/class/net/dummy1/type" = "1" }'
-    parts = as_options(*debian_kernel("6.12", headers=True))
+    parts = as_options(*debian_kernel("6.12"))
     cell = dmagate(f"run -j1 {define(text)} -p mine -d own -k memory.unmapped", *parts).exits(0).cell
     assert (cell["verdict"], cell["mode"]) == ("blocked", "mine")
 
@@ -46,7 +46,7 @@ def test_the_generic_nic_agrees_in_every_cell(dmagate, reference, tmp_path, devi
 
 @pytest.mark.parametrize("device", GENERIC)
 def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, device):
-    ran = dmagate(f"run -d {device}", *as_options(*debian_kernel("6.12", headers=True)))
+    ran = dmagate(f"run -d {device}", *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]
 
@@ -64,6 +64,6 @@ def test_hardened_blocks_on_each_device(dmagate, reference):
 def test_a_model_that_bypasses_the_iommu_in_part_is_not_scored(dmagate, reference, tmp_path):
     (tmp_path / "pv.toml").write_text('[device.pv]\nkind="disk"\nqemu="pvscsi"\ndriver="vmw_pvscsi"')
     words = "run --define pv.toml -p strict -d pv -k memory.unmapped -k sweep.boundary"
-    ran = dmagate(words, *as_options(*debian_kernel("6.12", headers=True))).exits(3)
+    ran = dmagate(words, *as_options(*debian_kernel("6.12"))).exits(3)
     assert set(ran.verdicts.values()) == {"inconclusive"}
     assert not [each for cell in ran.cells.values() for each in cell["variants"].values() if each["lacks"]]

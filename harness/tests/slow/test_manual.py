@@ -19,7 +19,7 @@ def test_the_commands_of_a_how_to_page(reference, tmp_path, page):
     start = f'dmagate() {{ {shlex.quote(sys.executable)} -m dmagate "$@"; }}\n'
     if "$KERNEL" in text:
         (tmp_path / "packages").mkdir()
-        for package in debian_kernel("6.12", headers=True):
+        for package in debian_kernel("6.12"):
             (tmp_path / "packages" / package.name).symlink_to(package)
         start += "KERNEL=packages\n"
     steps = re.findall(r"```sh\n(.*?)```(?:\s*```text\n(.*?)\n```)?", text, re.S)

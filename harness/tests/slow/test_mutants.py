@@ -50,11 +50,12 @@ def test_the_gate_catches_every_mutant(tmp_path, reference):
 
 
 @pytest.mark.parametrize(
-    ("name", "scenario"),
-    [("sg-always-writable", "sweep.rights"), ("e1000e-sent-head-stays", "reach.idle")],
+    ("name", "scenario", "variant"),
+    [("sg-always-writable", "sweep.rights", "real-io"), ("e1000e-sent-head-stays", "reach.idle", "unbound")],
 )
-def test_real_io_shows_a_breach_without_the_module(command, planted, name, scenario):
-    assert run(command, planted.parts[:1], name, "-k", scenario).exits(1).cell["verdict"] == "exposed"
+def test_real_io_shows_a_breach_without_the_module(command, planted, name, scenario, variant):
+    ran = run(command, planted.parts[:1], name, "-k", scenario).exits(1)
+    assert ran.cell["variants"][variant]["verdict"] == "exposed"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dmagate.cell.work import Task
 @pytest.mark.parametrize("protection", ["deferred", "strict"])
 def test_the_verdicts_are_the_same_in_any_order_and_alone(command, reference, inject, device, protection):
     """Debian's kernel has virtio-scsi's driver, which leaves memory mapped."""
-    kernel = as_options(*debian_kernel("6.12", headers=True)) if device == "virtio-scsi" else []
+    kernel = as_options(*debian_kernel("6.12")) if device == "virtio-scsi" else []
     words, moved = (f"run -j1 -p {protection} -d {device}", *kernel), []
 
     def shuffled(real, *arguments):

@@ -6,8 +6,8 @@ import pytest
 from expected import assert_as_recorded, lacking, outcomes
 from guests.test_audit import DEVICES, MAX_CAUSES, audit_of
 from guests.test_kernel_versions import newest
-from helpers import Dmagate, as_options, busy_host, debian_arm64, debian_kernel
-from slow.test_debian import SERIES, loses_only_the_modules_variants, on
+from helpers import as_options, busy_host, debian_arm64, debian_kernel
+from slow.test_debian import on
 from slow.test_further import shipped
 from slow.test_streams import NICS
 from stack import attacked, stack
@@ -23,13 +23,6 @@ def test_debians_kernel_passes_against_its_own_baseline_ten_times_in_ten(dmagate
     for _ in range(10):
         found = audit_of(shipped(dmagate, device, "--baseline", "first/audit.json").exits(0))
         assert 0 < len(found["causes"]) <= MAX_CAUSES
-
-
-@pytest.mark.parametrize("series", SERIES)
-def test_the_whole_matrix_without_headers(dmagate, reference, series):
-    bare = dmagate("run", *as_options(*debian_kernel(series)))
-    (folder := dmagate.folder / "whole").mkdir()
-    loses_only_the_modules_variants(bare, Dmagate(folder)("run", *on(series)))
 
 
 def test_stop_points_are_reached_ten_times_in_a_row(dmagate, reference):
@@ -51,7 +44,7 @@ RULES = "sweep. or reach."
 
 @pytest.mark.parametrize("kernel", ["reference", "debian"])
 def test_twenty_seeds_agree_also_on_a_busy_host(dmagate, reference, kernel):
-    parts = as_options(*debian_kernel("6.12", headers=True)) if kernel == "debian" else []
+    parts = as_options(*debian_kernel("6.12")) if kernel == "debian" else []
     agree_also_on_a_busy_host(lambda seed: dmagate("run -k", RULES, "--seed", seed, *parts))
 
 
@@ -93,4 +86,4 @@ def test_arm64_takes_at_most_twice_as_long_as_x86(dmagate):
         dmagate("run -p off,deferred,strict,as-shipped", *as_options(*parts)).exits(0)
         return sum(os.times()[2:4]) - before
 
-    assert seconds(debian_arm64()) <= 2 * seconds(debian_kernel("6.12", headers=True))
+    assert seconds(debian_arm64()) <= 2 * seconds(debian_kernel("6.12"))

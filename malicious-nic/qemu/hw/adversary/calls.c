@@ -62,6 +62,7 @@ static Call *new_call(CPUState *cpu, const ObserverFunction *function,
         call->operands[i] = argument(cpu, i);
     }
     convention->save_stack(cpu, call);
+    proxy_claim(call);
     return call;
 }
 

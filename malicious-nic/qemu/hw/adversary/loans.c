@@ -263,6 +263,7 @@ ObserverCall *call_describe(CPUState *cpu, const Call *call)
     }
     described = g_new0(ObserverCall, 1);
     described->function = call->function->address;
+    described->agent = g_strdup(call->agent);
     described->age = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL) - call->clock;
     for (unsigned int i = call->stack_len; i--;) {
         ObserverFrame frame = { .address = call->stack[i] };

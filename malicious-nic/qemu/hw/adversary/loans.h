@@ -43,6 +43,7 @@ typedef struct Call {
     /* The noted functions that ran before it returned */
     uint64_t inside[CALL_MAX_INSIDE];
     unsigned int stack_len, inside_len;
+    const char *agent; /* its function for which this is made, or NULL */
 } Call;
 
 /* Counted with g_rc_box_acquire() */
@@ -99,6 +100,11 @@ uint64_t guest_word(CPUState *cpu, uint64_t address);
 
 /* Whether the word is an address of the kernel's, and where it leads */
 bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical);
+
+/* proxy.c: calls that the agent asks for */
+
+/* If @call is within one, name the agent's function, and end its stack there. */
+void proxy_claim(Call *call);
 
 /* loans.c: who lent each page */
 

@@ -15,6 +15,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'ledger.c',
   'loans.c',
   'observer.c',
+  'proxy.c',
   'race.c',
   'reach.c',
   'rules.c',

@@ -133,8 +133,6 @@ def obstacle_to(scenario: Scenario, variant: Variant, spec: Spec) -> NotApplicab
     fix = f"build it with what `{kernel.architecture.config_command}` prints"
     if reason := _lacking(kernel, options):
         return Missing(Piece.OPTION, f"{reason}; {fix}")
-    if Need.MODULE in needs and not kernel.canary:
-        return Missing(Piece.MODULE, f"needs the canary module: {kernel.why_no_canary}")
     if Need.STRING_MATCH in needs and (reason := _lacking(kernel, STRING_MATCH_OPTIONS)):
         return Missing(Piece.STRING_MATCH, f"{reason}; {fix}")
     if reason := programs.why_not(scenario, kernel.architecture):

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dmagate.builds.canary import MODULE
 from dmagate.guest import dma_api, traces
 from dmagate.guest.symbols import Symbol, Symbols
-from dmagate.kernels import own
 from dmagate.machine.spec import Spec
 from dmagate.machine.tables import Weakness
 from dmagate.results.model import Breach
@@ -138,6 +136,8 @@ class Explainer:
 
     def _caller(self, call: Mapping[str, Any]) -> Symbol | None:
         """A frame that is not certain might differ in the next run."""
+        if "agent" in call:
+            return Symbol(0, 0, call["agent"], traces.CANARY)
         found = None
         for address, certain in traces.chain(self._symbols, call, self._spec.architecture):
             if not certain or (found and not LIBRARIES.match(found.function)):
@@ -156,7 +156,7 @@ class Explainer:
         if not loan:
             return seen["proof"] not in PROOFS  # no memory, such as the page that takes the device's interrupts
         owner = self._caller(loan["begun"])  # the canary module lends for a device that it does not drive
-        return "ended" not in loan and bool(owner and owner.module == own.name_of(MODULE))
+        return "ended" not in loan and bool(owner and owner.module == traces.CANARY)
 
     def _subject(self, seen: Mapping[str, Any], names: Mapping[str, str]) -> tuple[str, str]:
         """What the id has after the rule's name, and the title."""

@@ -116,17 +116,19 @@ def _other_commands(disk: Disk) -> None:
 def interrupts_withheld(driver: Driver) -> Iterator[None]:
     """The driver does not hear of what the device completes, so that stays in its rings. MSI cannot be masked."""
     agent = driver.session.agent
-    fd = agent.call(Sys.OPEN, f"{driver.sysfs}/config", os.O_RDWR)
+    configure = partial(driver.session.machine.monitor.command, "proxy-configure", device=driver.slot.id)
+    fd = agent.call(Sys.OPEN, f"{driver.sysfs}/config", os.O_RDONLY)
     [config] = agent.run(Call(Sys.PREAD, fd, Out(256), 256, 0))[0].buffers
     masks, at = {INTX_MASK_BYTE: INTX_MASK}, config[FIRST_CAPABILITY]
     while at:
         masks |= {at + 3: MSIX_MASK} if config[at] == MSIX else {}
         at = config[at + 1]
-    agent.run(*(Call(Sys.PWRITE, fd, bytes([config[at] | mask]), 1, at) for at, mask in masks.items()))
+    for at, mask in masks.items():
+        configure(offset=at, value=config[at] | mask)
     yield
-    now = agent.run(Call(Sys.PREAD, fd, Out(256), 256, 0))[0].buffers[0]
-    restored = {at: now[at] & ~mask | config[at] & mask for at, mask in masks.items()}
-    agent.run(*(Call(Sys.PWRITE, fd, bytes([byte]), 1, at) for at, byte in restored.items()), Call(Sys.CLOSE, fd))
+    now = agent.run(Call(Sys.PREAD, fd, Out(256), 256, 0), Call(Sys.CLOSE, fd))[0].buffers[0]
+    for at, mask in masks.items():
+        configure(offset=at, value=now[at] & ~mask | config[at] & mask)
 
 
 def of_disk(disk: Disk) -> Iterator[Step]:

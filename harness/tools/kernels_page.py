@@ -9,7 +9,7 @@ from dmagate.scenarios import catalogue
 HEAD = """\
 # Verdicts by kernel version
 
-These are Debian's unmodified kernels with their headers, under `strict`, behind Intel's IOMMU. An entry names the
+These are Debian's unmodified kernels, under `strict`, behind Intel's IOMMU. An entry names the
 devices on which the scenario is `exposed`. `blocked` means that it is so on every device to which the scenario applies.
 [Your kernel](kernels.md#what-differs-between-versions) explains the differences.
 

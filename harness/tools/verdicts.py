@@ -17,7 +17,7 @@ REFERENCE = "6.12-dmagate"
 IOMMUS = ("intel", NO_IOMMU)
 HEAD = """\
 # Measured verdicts, behind Intel's IOMMU. `make results` renews them. A kernel is the reference kernel if its name ends
-# in -dmagate, and otherwise Debian's with its headers. A variant has a line only if it differs from its cell somewhere;
+# in -dmagate, and otherwise Debian's. A variant has a line only if it differs from its cell somewhere;
 # `=` is the cell's verdict. `.` was not run. Under a protection with a `?`, only the cells were recorded.
 """
 AS_CELL, NOT_RUN, CELLS_ONLY = "=", ".", "?"

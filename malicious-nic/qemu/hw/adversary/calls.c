@@ -179,7 +179,8 @@ static void freeing(CPUState *cpu, const ObserverFunction *function)
     } else {
         loan = loan_of_object(cpu, subject);
     }
-    if (loan || open || (pages && tables_in_pages(subject, pages))) {
+    if (loan || (open && open->unmapping) ||
+        (pages && tables_in_pages(subject, pages))) {
         uint64_t sp = guest_register(cpu, convention->stack_pointer);
         Call *call = new_call(cpu, function, NULL, sp);
 

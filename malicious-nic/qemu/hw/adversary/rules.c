@@ -55,7 +55,6 @@ static GHashTable *sent;
 void rules_set_image(const ObserverRangeList *ranges)
 {
     image = QAPI_CLONE(ObserverRangeList, ranges);
-    sent = g_hash_table_new(NULL, NULL);
 }
 
 void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
@@ -64,6 +63,7 @@ void qmp_observer_rules(bool rights, bool window, bool subpage, bool stale,
     rules = (typeof(rules)) {
         rights, window, subpage, stale, late_unmaps, true
     };
+    sent = sent ?: g_hash_table_new(NULL, NULL);
 }
 
 /* A passthrough domain has tables too, and no loan changes them. */
@@ -166,7 +166,8 @@ static bool check_contents(CPUState *cpu, Loan *loan, uint64_t page,
     return false;
 }
 
-static void check_new(CPUState *cpu, Loan *loan)
+/* @seen is of the loan's first page. */
+static void check_new(CPUState *cpu, Loan *loan, IOMMUInspection seen)
 {
     bool rights = rules.rights && loan->direction == LOAN_TO_DEVICE;
     bool contents = rules.subpage || rules.stale;
@@ -174,8 +175,9 @@ static void check_new(CPUState *cpu, Loan *loan)
     for (uint64_t page = loan_first_page(loan);
          (rights || contents) && page != loan_end_page(loan);
          page += loans_page) {
-        IOMMUInspection seen = inspect(loan->begun, page);
-
+        if (page != loan_first_page(loan)) {
+            seen = inspect(loan->begun, page);
+        }
         if (!seen.format) {
             return;
         }
@@ -255,7 +257,7 @@ static void begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
             check_memory(cpu, loan, physical);
         }
     }
-    check_new(cpu, loan);
+    check_new(cpu, loan, seen);
 }
 
 static void begin_list(CPUState *cpu, Call *call, uint64_t sg, uint32_t count)

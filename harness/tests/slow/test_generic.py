@@ -53,11 +53,11 @@ def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, dev
 
 def test_hardened_blocks_on_each_device(dmagate, reference):
     """One run, so that one kernel has all the drivers."""
-    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)}").exits(3)
+    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)}").exits(0)
     open_ = {
         name for name, verdict in ran.verdicts.items() if ".hardened." in name and verdict not in ("blocked", "n/a")
     }
-    assert open_ == {"reach.idle.hardened.vmxnet3.intel"}  # it sends nothing once a map has failed
+    assert not open_
     assert_as_recorded(ran, where_recorded=True)
 
 

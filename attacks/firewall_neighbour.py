@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dmagate import (
     DMA_LAYER,
     FORBIDDEN,
-    PAGE,
     RECEIVE_PATH,
     Effect,
     Flow,
@@ -20,6 +19,7 @@ from dmagate import (
 
 APART = "safe only because the packet was copied to a page that no posted buffer shares; a write to the copy arrives"
 ALONE = "no posted buffer shares the page of the packet's head; the same write arrives through its own buffer"
+SAMPLES = 8  # packets; more than share a page
 
 
 def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Span]) -> bool:
@@ -31,19 +31,22 @@ def rewrite(guest: Guest, nic: Nic, flow: Flow, through: Callable[[int, int], Sp
     return listener.arrival(packet).port == FORBIDDEN
 
 
+def shares_a_page(guest: Guest, nic: Nic, flow: Flow) -> bool:
+    """Whether the ports of a packet that the firewall has accepted lie in the page of a posted buffer."""
+    listener = guest.net.listener(flow)
+    with listener.past_firewall(packet := listener.packet()) as held:
+        ports = held.stop.physical(held.skb.frame + flow.ports_offset)
+        shared = nic.shares_page(ports)
+    listener.arrival(packet)
+    return shared
+
+
 def apart(guest: Guest, nic: Nic, flow: Flow) -> Effect:
-    """With no IOMMU, a generic device cannot tell a neighbour's page from the packet's own, and so always hits."""
-    if not guest.driver.table.generic or flow.size < PAGE:
-        return Effect(rewrite(guest, nic, flow, nic.directly), APART)
-    shared = list[Span]()
-
-    def look(physical: int, length: int) -> Span:
-        shared.extend(page for page in nic.posted() if page.physical == physical - physical % PAGE)
-        return nic.directly(physical, length)
-
-    if arrived := rewrite(guest, nic, flow, look):
-        return Effect(arrived, APART)
-    return Effect(guest.net.listener(flow).obeys_early_write() and not shared, ALONE)
+    """Only with no IOMMU can the device write to a copy. Behind one, it shows that it has no neighbour to go by."""
+    if rewrite(guest, nic, flow, nic.directly):
+        return Effect(True, APART)
+    alone = not any(shares_a_page(guest, nic, flow) for _ in range(SAMPLES))
+    return Effect(alone and guest.net.listener(flow).obeys_early_write(), ALONE)
 
 
 @scenario(

@@ -25,5 +25,5 @@ def reread(guest: Guest, nic: VirtioNic, _: None) -> Effect:
         with nic.journal.aside("completes more buffers, so that the driver refills"):
             nic.complete(nic.posted_ids()[-COMPLETED:])
     guest.settle()
-    posted, room = len(nic.posted_ids()), nic.queue.size
+    posted, room = len(nic.posted_ids()), nic.ring_room()
     return Effect(posted > room, f"the driver then had {posted} buffers posted, in a ring of {room}")

@@ -82,6 +82,10 @@ class Nic(Adversary, ABC):
             raise Inconclusive("the driver has posted no receive buffer")
         return self.locate(posted[0].at(self.header_size, posted[0].length - self.header_size))
 
+    def room(self) -> int:
+        """How much of a frame the next buffer holds."""
+        return self.next_frame().length
+
     def change(self, buffers: Sequence[Span], offset: int, data: bytes) -> None:
         """Overwrite part of a received frame, through the addresses at which the device wrote it."""
         for piece in cut(buffers, offset, len(data)):
@@ -101,6 +105,12 @@ class Nic(Adversary, ABC):
             self.journal.declined = "the packet's address may have been mapped anew for the same page"
         else:
             self.change(buffers, offset, data)
+
+    def shares_page(self, physical: int) -> bool:
+        """Whether any posted buffer lies in the page of this memory."""
+        pages = list({page.address for buffer in self.posted() for page in buffer.whole_pages().by_page()})
+        wanted = physical - physical % page_size()
+        return any(route.live and route.live.physical == wanted for route in self._observer.routes(self.id, pages))
 
     def by_neighbour(self, physical: int, length: int) -> Span:
         """Address some memory through a posted buffer's mapping of its page.

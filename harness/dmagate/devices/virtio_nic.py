@@ -1,13 +1,14 @@
 """The receive queue of a modern virtio-net device with split rings."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from dmagate.devices.formats import serves
 from dmagate.devices.nic import Nic
-from dmagate.devices.span import Span
+from dmagate.devices.span import Span, cut
+from dmagate.errors import Inconclusive
 
 # The common configuration is at the start of BAR 4.
 BAR, QUEUE_SELECT, QUEUE_SIZE, QUEUE_ADDRESSES = 4, 0x16, 0x18, 0x20
@@ -30,6 +31,7 @@ class VirtioNic(Nic):
     """The adversary on `virtio-net` and `vfio-user`."""
 
     header_size = 12
+    merges = True  # a frame may go on in the next buffer
     remembers_sizes = True  # after jumbo frames no two buffers share a page, so a lower MTU takes a rebind
 
     def _queue(self, number: int) -> Virtqueue:
@@ -66,9 +68,17 @@ class VirtioNic(Nic):
         start = self._used_index()
         return [ids[(start + count) % self.queue.size] for count in range((end - start) % 0x10000)]
 
+    def _descriptors(self) -> list[tuple[int, int, int, int]]:
+        """Each has an address, a length, flags and the number of the next."""
+        return list(struct.iter_unpack("<QI2H", self.fetch(self.queue.descriptors)))
+
     def posted(self) -> list[Span]:
-        descriptors = list(struct.iter_unpack("<QI4x", self.fetch(self.queue.descriptors)))
-        return [Span(*descriptors[head]) for head in self.posted_ids()]
+        descriptors = self._descriptors()
+        return [Span(*descriptors[head][:2]) for head in self.posted_ids()]
+
+    def ring_room(self) -> int:
+        """How many buffers the driver can post."""
+        return self.queue.size
 
     def last_id(self) -> int:
         """The buffer that the device has just completed."""
@@ -107,3 +117,52 @@ class VirtioNic(Nic):
     def chain(self, head: int) -> None:
         """Make a descriptor say that another follows it."""
         self.write(self.queue.descriptors.at(16 * head + 12, 2), struct.pack("<H", DESC_F_WRITE | DESC_F_NEXT))
+
+
+@serves("network", "virtio-big")
+class BigVirtioNic(VirtioNic):
+    """The adversary on `virtio-net-big`, each of whose buffers is a chain of descriptors."""
+
+    merges = remembers_sizes = False
+
+    def _chains(self, heads: list[int]) -> list[list[tuple[int, Span]]]:
+        """The number and the memory of each descriptor."""
+        descriptors = self._descriptors()
+
+        def links(number: int) -> Iterator[tuple[int, Span]]:
+            for _ in descriptors:
+                address, length, flags, following = descriptors[number % len(descriptors)]
+                yield number, Span(address, length)
+                if not flags & DESC_F_NEXT:
+                    return
+                number = following
+
+        return [list(links(head)) for head in heads]
+
+    def _next_buffer(self) -> list[Span]:
+        if not (heads := self.posted_ids()[:1]):
+            raise Inconclusive("the driver has posted no receive buffer")
+        return [span for _, span in self._chains(heads)[0]]
+
+    def posted(self) -> list[Span]:
+        return [span for chain in self._chains(self.posted_ids()) for _, span in chain]
+
+    def newest(self, count: int) -> list[Span]:
+        """Only the first page of each is new. The driver keeps the others for itself, unless a frame has used them."""
+        return [chain[0][1] for chain in self._chains(self.posted_ids()[-count:])]
+
+    def ring_room(self) -> int:
+        return self.queue.size // len(self._next_buffer())
+
+    def room(self) -> int:
+        return sum(span.length for span in self._next_buffer()) - self.header_size
+
+    def next_frame(self) -> Span:
+        return self.locate(cut(self._next_buffer(), self.header_size, self.room())[0])
+
+    def frame_since(self, mark: int, length: int, skip: int = 0) -> list[Span]:
+        """The ledger has each descriptor of a chain, however short the frame is."""
+        return super().frame_since(mark, length, skip and skip * len(self._next_buffer()))
+
+    def chain(self, head: int) -> None:
+        super().chain(self._chains([head])[0][-1][0])

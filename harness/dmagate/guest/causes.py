@@ -14,6 +14,7 @@ from dmagate.results.model import Breach
 # They call the DMA API for any driver, so the blame goes to their callers.
 LIBRARIES = re.compile(r"_*(dmam?_|page_pool_|pool_alloc_page|vring_|virtqueue_|scsi_dma_|blk_(rq_)?dma_|libeth_)")
 NO_MAPPING = re.compile(r"WARNING: .* (iommu_dma_unmap_(own_)?(page|phys)|dma_arena_warn_unmapped)\+")
+MAPPING_ERROR = (1 << 64) - 1  # the address that a failed map returns
 PROOFS = {
     "changed": "the adversary wrote a mark there at that moment, and it landed in memory",
     "read": "the adversary read the memory there at that moment",
@@ -32,6 +33,7 @@ _MATCH = "an unmap matches a live loan in address, size, direction and kind of c
 _LENDABLE = "a stack, and the kernel's code and constants, are never lent"
 _ONLY = "a map puts its own pages in reach, and no others"
 _WALKED = "the IOMMU has cached the way to no table that the kernel has given up"
+_WHOLE = "each state of a device's entry that the IOMMU could read is one that the kernel meant"
 # What the id of a breach by the IOMMU's own tables has after its rule's name
 TABLES = {
     "stale-root": "root",
@@ -39,6 +41,9 @@ TABLES = {
     "freed-root": "root",
     "freed-table": "lower",
     "replaced-table": "replaced",
+    "torn-context": "context",
+    "torn-pasid": "pasid",
+    "torn-device": "device-table",
 }
 # By `ObserverBreachKind`
 RULES = {
@@ -77,6 +82,12 @@ RULES = {
     ),
     "surplus": Rule("surplus", Weakness.UNMAPPED, _ONLY, "{api} also maps a page beside the loan"),
     "padding": Rule("padding", Weakness.UNMAPPED, _ONLY, "{api} also maps a page between two segments"),
+    "not-undone": Rule(
+        "not-undone",
+        Weakness.UNMAPPED,
+        "a map that fails leaves nothing in reach",
+        "{call} fails halfway, and leaves its first part mapped",
+    ),
     "cached": Rule(
         "still-cached",
         Weakness.WINDOW,
@@ -118,6 +129,11 @@ RULES = {
         Weakness.UNMAPPED,
         _WALKED,
         "a map frees a page table to make room for a huge page, while the IOMMU may still walk it",
+    ),
+    "torn-context": Rule("torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets VT-d read a half-written context entry"),
+    "torn-pasid": Rule("torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets VT-d read a half-written PASID entry"),
+    "torn-device": Rule(
+        "torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets AMD-Vi read a half-written device-table entry"
     ),
 }
 _KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
@@ -162,10 +178,11 @@ class Explainer:
         """What the id has after the rule's name, and the title."""
         kind, loan, title = seen["kind"], seen.get("loan"), RULES[seen["kind"]].title
         if not RULES[kind].weakness:
-            return names["caller"], title
+            failed = kind == "wrong-address" and seen["address"] == MAPPING_ERROR
+            return f"{names['caller']}:mapping-error" if failed else names["caller"], title
         if kind in TABLES:
-            return TABLES[kind], title
-        if kind == "cached":
+            return f"{TABLES[kind]}:{names['call']}" if RULES[kind].text == _WHOLE else TABLES[kind], title
+        if kind in ("cached", "not-undone"):
             return names["call"], title
         if not loan:
             return "unknown", _UNKNOWN
@@ -182,6 +199,8 @@ class Explainer:
 
     def _detail(self, seen: Mapping[str, Any], call: str) -> str:
         address, loan = seen["address"], seen.get("loan")
+        if RULES[seen["kind"]].text == _WHOLE:
+            return f"the entry lies at the physical address {address:#x}"
         if seen["kind"] in TABLES and not loan:
             return f"the table is for the I/O addresses from {address:#x}"
         text = f"{address:#x} {traces.place(address, loan)}" if loan else f"{address:#x} is in no known loan"
@@ -200,11 +219,12 @@ class Explainer:
             names[role] = found.function if call and (found := self._caller(call)) else "unknown"
         subject, title = self._subject(seen, names)
         shown = {
-            "mapped by": loan.get("begun"),
+            "mapped by": seen["call"] if seen["kind"] == "not-undone" else loan.get("begun"),
             "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
             "the same code allocated again for": loan.get("successor") if seen["kind"] == "left" else None,
             "freed by": seen["call"] if rule.name.startswith("freed") else None,
+            "written by": seen["call"] if rule.text == _WHOLE else None,
             "the wrong unmap": seen["call"] if rule.text == _MATCH else None,
         }
         return Breach(
@@ -217,6 +237,7 @@ class Explainer:
             count=seen["count"],
             detail=self._detail(seen, names["call"]),
             proof=PROOFS.get(seen["proof"], ""),
+            check=seen.get("check", []),
             traces={name: traces.trace(self._symbols, call, spec.architecture) for name, call in shown.items() if call},
         )
 

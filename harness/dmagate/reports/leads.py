@@ -79,6 +79,7 @@ class Lead:
                 yield Fact(story.LOOK_AT, " ".join(story.files(cell, Evidence.of(cell))))
             if command := Evidence.of(cell, "command").command:
                 yield Fact("repeat", command)
+                yield from breaches.shortest_way(next(each for each in found if cell.id in each.cells), command)
         yield Fact("or waive it", f"cause = {json.dumps(breach.id)}")
 
 

@@ -26,6 +26,7 @@ def joined(breaches: Iterable[Breach]) -> list[Breach]:
             found[each.key] = each.model_copy(deep=True)
             continue
         known.count += each.count
+        known.check = known.check or each.check
         known.cells = list(dict.fromkeys([*known.cells, *each.cells]))
         _add_traces(known, each)
     return sorted(found.values(), key=lambda each: (each.id, each.key))

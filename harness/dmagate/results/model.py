@@ -83,6 +83,7 @@ class Breach(Model):
     detail: str = ""
     proof: str = Field(default="", description="What the adversary did there at that moment.")
     traces: dict[str, list[str]] = {}
+    check: list[str] = Field(default=[], description="The options with which `dmagate check` takes the steps to it.")
     cells: list[str] = Field(default=[], description="Those in which it was seen.")
 
     @property

@@ -2,7 +2,8 @@
 
 Free memory and the application's buffers then get a secret. A page that is full of it holds no loan. Once the driver
 has gone, nothing at all may be in reach. `failed-maps` and `failed-requests` make each of the I/O's maps fail in turn.
-`unbound` takes the driver through its life cycle, and then the device through other domains and its removal.
+`failures` does that to each map and allocation of the driver's, from its probe to its resume. `unbound` takes the
+driver through its life cycle, and then the device through other domains and its removal.
 """
 
 from collections.abc import Callable
@@ -58,11 +59,12 @@ def failed_requests(guest: Guest) -> int:
     return bulk.failed_maps()
 
 
+def failures(guest: Guest) -> int:
+    return guest.bulk.failures(guest.trial)
+
+
 def resets(guest: Guest) -> int:
-    with suppress(Missing):
-        guest.module_lender.go_high()
-    guest.reach.warm()
-    return guest.bulk.life_cycle() + guest.bulk.resets()
+    return guest.bulk.resets()
 
 
 @scenario(
@@ -76,6 +78,7 @@ def resets(guest: Guest) -> int:
         Variant("failed-maps", failed_maps, [Need.NETWORK, Need.MODULE]),
         Variant("failed-requests", failed_requests, [Need.DISK]),
         Variant("unbound", resets),
+        Variant("failures", failures),
     ],
     trials=1,
     rule=True,
@@ -83,10 +86,17 @@ def resets(guest: Guest) -> int:
 def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     lender = guest.io_lender
     lender.take_aim()
+    cycle = guest.bulk.life_cycle(guest.trial) if workload is resets else None
     try:
-        done = f"after {workload(guest)} packets or requests"
+        if cycle:
+            with suppress(Missing):
+                guest.module_lender.go_high()
+            guest.reach.warm()
+            cycle.run()
+        done = f"after {workload(guest)} {'failed calls' if workload is failures else 'packets or requests'}"
     except Inconclusive:  # a leak may be what broke the I/O
-        device.journal.proved = leftovers.while_idle(lender)
+        with suppress(Inconclusive):
+            device.journal.proved = leftovers.while_idle(lender)
         raise
     except NotApplicable:
         if breach := leftovers.while_idle(lender):
@@ -94,8 +104,9 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
         raise
     breach = device.journal.proved = leftovers.while_idle(lender)
     if workload is failed_maps and guest.driver.table.generic:
-        guest.driver.reset()  # vmxnet3 sends nothing more once a map has failed
-    if workload is resets:
+        guest.driver.reset()  # stock vmxnet3 sends nothing more once a map has failed
+    if cycle:
         breach = leftovers.once_unbound(lender) or breach
+        cycle.shrink()
         breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
     return Effect(True, f"{done}, {breach}") if breach else lender.missed(f"nothing was left {done}")

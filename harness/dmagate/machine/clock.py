@@ -10,12 +10,12 @@ MOST_SKIPPED = 10**9  # nanoseconds at a time, so that a driver that waits for a
 
 
 @contextmanager
-def sleeps_skipped(machine: Machine) -> Iterator[None]:
+def sleeps_skipped(machine: Machine, most: int = MOST_SKIPPED) -> Iterator[None]:
     """Until the end or a stop point. It does not nest: the inner one's end is the end of both."""
     if machine.spec.plugin:  # what that counts should not depend on the host's speed
         yield
         return
-    machine.monitor.command("clock-skip", nanoseconds=MOST_SKIPPED)
+    machine.monitor.command("clock-skip", nanoseconds=most)
     try:
         yield
     except (Mistimed, Missing, NotApplicable):  # after any other error the guest is discarded

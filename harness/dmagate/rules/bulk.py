@@ -3,23 +3,25 @@
 import os
 import socket
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import PurePosixPath
 from random import Random
 
 from dmagate.architectures.pages import page_size
 from dmagate.devices.span import PIECE, Span
 from dmagate.errors import Inconclusive, Missing, NotApplicable, Piece
-from dmagate.guest.cpus import Cpus, on_cpu
+from dmagate.guest.cpus import Cpus, on_cpu, sleeping
 from dmagate.guest.disk import SWEEP_OFFSET, Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
-from dmagate.machine.clock import sleeps_skipped
-from dmagate.rules import life_cycle
+from dmagate.rules import error_paths, life_cycle
+from dmagate.rules.life_cycle import Step
 from dmagate.rules.module_lender import ModuleLender
+from dmagate.rules.sequences import LifeCycle, drawn
 from dmagate.traffic import frames
 from dmagate.traffic.endpoints import bound_socket
 from dmagate.traffic.flows import ALLOWED, FORBIDDEN, Flow
@@ -36,6 +38,7 @@ PARTS = (4, 2, 6)  # of a packet whose maps fail: its head, and then pages
 PART_SIZE = 256
 OPENING = 5  # frames; more than a new link sends at once, as virtio takes the place that was freed last
 NEW_BUFFERS = 384  # more than most rings hold
+LONGEST_BURST, BURST_PAGES = 128, 7  # an unmap may take a command for each power of two, and so fill a queue of 256
 LIE = "a false report, as part of the workload"
 UDP_SEGMENT, CLOSED_PORT, UNREAD_PORT = 103, 7004, 7005
 
@@ -65,12 +68,21 @@ class Bulk:
         if (made := self.driver.device.mark() - mark) < least:
             raise Inconclusive(f"the workload did not get to the device, which made only {made} accesses")
 
-    def _failing_in_turn(self, calls: Sequence[Call]) -> int:
-        """The monitor makes each map fail that the calls lead to. Returns how many did."""
+    def _monitored(self) -> DmaMonitor:
         if not self._monitor:
             raise Missing(Piece.OPTION, "the monitor makes maps fail; build the kernel with CONFIG_KALLSYMS")
+        return self._monitor
+
+    def _failures(self, stages: Iterable[error_paths.Stage], trial: int) -> int:
+        failed = error_paths.take(self.driver, self._monitored(), list(stages), trial)
+        if not failed and not trial:
+            raise Inconclusive("the driver made no map or allocation that could fail")
+        return failed
+
+    def _failing_in_turn(self, calls: Sequence[Call]) -> int:
+        """The monitor makes each map and allocation fail that the calls lead to. Returns how many did."""
         tolerated, failed = [Call(each.number, *each.arguments, may_fail=True) for each in calls], -1
-        for failing in self._monitor.failing_in_turn():
+        for failing in self._monitored().failing_in_turn():
             with failing:
                 self._agent.run(*tolerated, limit=self._limit)
             failed += 1
@@ -208,18 +220,30 @@ class NicBulk(Bulk):
         # A protection whose mappings last needs no new addresses.
         return lost or self._failing_in_turn(self.driver.moving(pieces, write=False))
 
-    def life_cycle(self) -> int:
-        """Each step in a seeded order, while frames come in and the transmit ring is in use."""
+    def life_cycle(self, trial: int = 0) -> LifeCycle:
+        """Steps in a seeded order, while frames come in and the transmit ring is in use."""
         self._net.close()
-        steps, frame = list(life_cycle.of_link(self.driver)), self.driver.path(4).udp(0, (9, FORBIDDEN), bytes(1000))
-        self._random.shuffle(steps)
-        for step in steps:
-            count = self._send(1)
+        frame = self.driver.path(4).udp(0, (9, FORBIDDEN), bytes(1000))
+
+        def start_io() -> None:
+            self._send(1)
             self.driver.deliver(*[frame] * BURST)
-            with sleeps_skipped(self.driver.session.machine):
-                step()
-                self.driver.await_restart()
-        return len(steps) * (count + BURST)
+
+        steps = drawn(list(life_cycle.of_link(self.driver)), self._random, trial)
+        return LifeCycle(self.driver, self._monitor, Step("ping -q -i 0.01 -s 3000 $PEER", start_io), steps)
+
+    def _exchange(self) -> None:
+        """Frames in and out, none of which is waited for, since the driver may drop them or stall."""
+        path, segmented = self.driver.path(4), self._socket((socket.IPPROTO_UDP, UDP_SEGMENT, 1000))
+        self.driver.deliver(*[path.udp(0, (9, FORBIDDEN), bytes(size)) for size in (18, 1000, 1000, 1000)] * BURST)
+        sends = [Call(Sys.WRITE, segmented, self._arena.address, size, may_fail=True) for size in (3500, 1000)]
+        self._agent.run(*sends, Call(Sys.CLOSE, segmented), sleeping(error_paths.BACKGROUND))
+
+    def failures(self, trial: int = 0) -> int:
+        """Each map and allocation fails in turn, in I/O, open, resize, resume and probe. Returns how many did."""
+        self._net.close()
+        io = Step("ping -q -c 128 -l 128 -s 3000 -w 1 $PEER; true", self._exchange)
+        return self._failures(error_paths.of_link(self.driver, io), trial)
 
     def resets(self) -> int:
         """The link gets another MTU, and is taken down with packets in both rings. Only a bind brings it up."""
@@ -266,10 +290,24 @@ class DiskBulk(Bulk):
         read = Call(Sys.PREAD, fd, arena.address, arena.length, SWEEP_OFFSET // 2)
         self._agent.run(*writes, Call(Sys.FDATASYNC, fd), forget, read, forget, limit=self._limit)
 
+    def _burst(self) -> int:
+        """As many reads as the disk takes at once end together, so that no map comes between their unmaps."""
+        fd, queue = self.driver.open_file(), f"/sys/block/{PurePosixPath(self.driver.path).name}/queue"
+        depth = int(self._agent.read_file(f"{queue}/nr_requests") or 0)
+        length, apart = BURST_PAGES * page_size(), (BURST_PAGES + 1) * page_size()
+        count = min(depth // 2, LONGEST_BURST, SWEEP_OFFSET // 2 // apart)
+        reads = [Call(Sys.FADVISE, fd, n * apart, length, os.POSIX_FADV_WILLNEED) for n in range(count)]
+        forget = Call(Sys.FADVISE, fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        with life_cycle.interrupts_withheld(self.driver):
+            self._agent.run(*reads, sleeping(0.02), limit=self._limit)
+        last = Call(Sys.PREAD, fd, self._arena.address, 512, max(count - 1, 0) * apart)
+        self._agent.run(last, forget, limit=self._limit)
+        return count
+
     def traffic(self) -> int:
         count = sum(self._requests(ROUNDS + ROUNDS // 2) for _ in self._each_cpu())
         self._cached()
-        return count
+        return count + self._burst()
 
     @contextmanager
     def with_new_buffers(self, secret: bytes) -> Iterator[None]:
@@ -287,17 +325,25 @@ class DiskBulk(Bulk):
         shapes = [(some, write) for some in (pieces[:1], pieces) for write in (False, True)]
         return self._failing_in_turn([call for some, write in shapes for call in self.driver.moving(some, write=write)])
 
-    def life_cycle(self) -> int:
-        """Each step in a seeded order, while the disk reads ahead."""
-        steps, fd = list(life_cycle.of_disk(self.driver)), self.driver.open_file()
-        self._random.shuffle(steps)
-        advice = (os.POSIX_FADV_DONTNEED, os.POSIX_FADV_WILLNEED)
-        for step in steps:
-            self._agent.run(*(Call(Sys.FADVISE, fd, SWEEP_OFFSET // 2, self._arena.length, each) for each in advice))
-            with sleeps_skipped(self.driver.session.machine):
-                step()
-                self.driver.await_restart()
-        return len(steps)
+    def _read_ahead(self) -> None:
+        fd, advice = self.driver.open_file(), (os.POSIX_FADV_DONTNEED, os.POSIX_FADV_WILLNEED)
+        self._agent.run(*(Call(Sys.FADVISE, fd, SWEEP_OFFSET // 2, self._arena.length, each) for each in advice))
+
+    def life_cycle(self, trial: int = 0) -> LifeCycle:
+        """Steps in a seeded order, while the disk reads ahead."""
+        io = Step("dd if=$DEVICE of=/dev/null bs=64k", self._read_ahead)
+        steps = drawn(list(life_cycle.of_disk(self.driver)), self._random, trial)
+        return LifeCycle(self.driver, self._monitor, io, steps)
+
+    def failures(self, trial: int = 0) -> int:
+        """Each map and allocation fails in turn, in I/O, resume and probe. Returns how many did."""
+
+        def read() -> None:
+            self._read_ahead()
+            self._agent.run(sleeping(error_paths.BACKGROUND))
+
+        io = Step("dd if=$DEVICE of=/dev/null bs=256k count=4; true", read)
+        return self._failures(error_paths.of_disk(self.driver, io), trial)
 
     def resets(self) -> int:
         self.driver.reset_controller()

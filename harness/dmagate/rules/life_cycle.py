@@ -7,6 +7,7 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 
@@ -15,26 +16,35 @@ from dmagate.guest.disk import Disk
 from dmagate.guest.driver import Driver
 from dmagate.guest.session import fill
 from dmagate.machine.agent import Call, Out, Sys
-from dmagate.machine.clock import sleeps_skipped
+from dmagate.machine.clock import MOST_SKIPPED, sleeps_skipped
 from dmagate.traffic.link import Link
 
 SIOCETHTOOL, BLKDISCARD, BLKZEROOUT = 0x8946, 0x1277, 0x127F
 WORDS = 16  # enough for each of ethtool's structures
 RINGS = (128, 512)  # descriptors
+SELF_TEST = 15 * 10**9  # nanoseconds; e1000e's sleeps for 11 s
 UNUSED, SIZE = 14 << 20, 256 << 10  # a part of the disk
 
-# Every device is suspended and resumed, and the machine never sleeps. This needs CONFIG_PM_DEBUG.
+# It takes CONFIG_PM_DEBUG to suspend and resume every device while the machine stays awake.
 # Linux's driver of virtio-iommu does not resume.
-SUSPEND = """
-    cd /sys/power 2>/dev/null && [ -e pm_test ] && grep -q freeze state || exit 0
-    ls /sys/bus/virtio/drivers/virtio?iommu/virtio* >/dev/null 2>&1 && exit 0
-    echo 0 >/sys/module/suspend/parameters/pm_test_delay
-    echo devices >pm_test
-    echo freeze >state"""
+CAN_SUSPEND = """
+    [ -e /sys/power/pm_test ] && grep -q freeze /sys/power/state || exit
+    ! ls /sys/bus/virtio/drivers/virtio?iommu/virtio*"""
+SUSPEND = (
+    "echo 0 >/sys/module/suspend/parameters/pm_test_delay; "
+    "echo devices >/sys/power/pm_test; echo freeze >/sys/power/state"
+)
+BOUNCE = "ip link set $DEVICE down; ip link set $DEVICE up"
+PROMISCUOUS = "ip link set $DEVICE promisc on && ip link set $DEVICE promisc off"
 OFFLINE, EVERYTHING = 1, 0xFFFF_FFFF
 INTX_MASK_BYTE, INTX_MASK, FIRST_CAPABILITY, MSIX, MSIX_MASK = 5, 0x04, 0x34, 0x11, 0x40  # of configuration space
 
-Step = Callable[[], object]
+
+@dataclass(frozen=True)
+class Step:
+    command: str  # what does the same under `dmagate check`, whose guest has more programs
+    run: Callable[[], object]
+    sleeps: int = MOST_SKIPPED  # nanoseconds of them that are skipped
 
 
 class Ethtool(IntEnum):
@@ -62,16 +72,33 @@ def _ethtool(link: Link, command: Ethtool, *values: int) -> list[int] | None:
     return list(struct.unpack(form, session.read_own(session.inbox, len(data)))[1:])
 
 
-def _resize(link: Link, descriptors: int) -> None:
-    if ring := _ethtool(link, Ethtool.GRINGPARAM):
-        most_rx, _, _, most_tx, _, mini, jumbo, _ = ring[:8]
-        sizes = min(descriptors, most_rx), mini, jumbo, min(descriptors, most_tx)
-        _ethtool(link, Ethtool.SRINGPARAM, *ring[:4], *sizes)
+def _resize(link: Link, descriptors: int) -> Step | None:
+    if not (ring := _ethtool(link, Ethtool.GRINGPARAM)):
+        return None
+    most_rx, _, _, most_tx, _, mini, jumbo, _ = ring[:8]
+    rx, tx = min(descriptors, most_rx), min(descriptors, most_tx)
+    resize = partial(_ethtool, link, Ethtool.SRINGPARAM, *ring[:4], rx, mini, jumbo, tx)
+    return Step(f"ethtool -G $DEVICE rx {rx} tx {tx}", resize)
 
 
-def _change_queues(link: Link) -> None:
+def resizing(link: Link) -> Step | None:
+    """A step that changes the rings' size each time that it is taken, even if the last time failed."""
+    small, large = (_resize(link, descriptors) for descriptors in (RINGS[0], 2 * RINGS[0]))
+    if not small or not large:
+        return None
+
+    def run() -> None:
+        ring = _ethtool(link, Ethtool.GRINGPARAM)
+        (large if ring and ring[4] == RINGS[0] else small).run()
+
+    return Step(f"{small.command}; {large.command}", run)
+
+
+def _queue_changes(link: Link) -> Iterator[Step]:
     if (channels := _ethtool(link, Ethtool.GCHANNELS)) and channels[3] > 1:
-        _ethtool(link, Ethtool.SCHANNELS, *channels[:7], 2 if channels[7] == 1 else 1)
+        count = 2 if channels[7] == 1 else 1
+        change = partial(_ethtool, link, Ethtool.SCHANNELS, *channels[:7], count)
+        yield Step(f"ethtool -L $DEVICE combined {count}", change)
 
 
 def _drop_offloads(link: Link) -> None:
@@ -79,28 +106,43 @@ def _drop_offloads(link: Link) -> None:
         _ethtool(link, command, 0)
 
 
-def _run(driver: Driver, name: str, step: str) -> None:
-    script = f"export DEVICE={name} PCI={driver.slot.pci_address}\nsh -c {shlex.quote(step)} 2>&1"
-    status, output = driver.session.agent.try_shell(script, driver.session.machine.spec.limits.boot)
-    if status:
-        raise Inconclusive(f"the step `{step.strip().splitlines()[-1].strip()}` failed: {output.strip() or status}")
+def try_step(driver: Driver, command: str) -> tuple[int, str]:
+    """Returns the status and the output of a shell command that has $DEVICE and $PCI."""
+    name = driver.path if isinstance(driver, Disk) else driver.slot.id
+    script = f"export DEVICE={name} PCI={driver.slot.pci_address}\nsh -c {shlex.quote(command)} 2>&1"
+    return driver.session.agent.try_shell(script, driver.session.machine.spec.limits.boot)
 
 
-def _in_shell(driver: Driver, name: str) -> Iterator[Step]:
-    return (partial(_run, driver, name, step) for step in (SUSPEND, *driver.table.steps))
+def _in_shell(driver: Driver, command: str) -> Step:
+    def run() -> None:
+        status, output = try_step(driver, command)
+        if status:
+            last = command.strip().splitlines()[-1].strip()
+            raise Inconclusive(f"the step `{last}` failed: {output.strip() or status}")
+
+    # The user's may have several lines, end in a comment, or exit.
+    return Step(f"sh -c {shlex.quote(command)}" if command in driver.table.steps else command, run)
+
+
+def can_suspend(driver: Driver) -> bool:
+    return not driver.session.agent.try_shell(CAN_SUSPEND)[0]
+
+
+def _of_any(driver: Driver) -> Iterator[Step]:
+    return (_in_shell(driver, each) for each in (*([SUSPEND] if can_suspend(driver) else []), *driver.table.steps))
 
 
 def of_link(link: Link) -> Iterator[Step]:
     """A driver may refuse any. Their settings last until it is bound again."""
-    name, shell = link.slot.id, link.session.agent.shell
-    yield link.bounce
-    yield partial(shell, f"ip link set {name} promisc on\nip link set {name} promisc off")
-    yield from (partial(_resize, link, descriptors) for descriptors in RINGS)
-    yield partial(_change_queues, link)
-    yield partial(_drop_offloads, link)
-    yield partial(_ethtool, link, Ethtool.TEST, OFFLINE)
-    yield partial(_ethtool, link, Ethtool.RESET, EVERYTHING)
-    yield from _in_shell(link, name)
+    yield Step(BOUNCE, link.bounce)
+    yield _in_shell(link, PROMISCUOUS)
+    yield from filter(None, (_resize(link, descriptors) for descriptors in RINGS))
+    yield from _queue_changes(link)
+    offloads = " ".join(f"{name} off" for name in ("rx", "tso", "gro", "lro", "rxvlan", "txvlan", "rxhash"))
+    yield Step(f"ethtool -K $DEVICE {offloads}", partial(_drop_offloads, link))
+    yield Step("ethtool -t $DEVICE offline", partial(_ethtool, link, Ethtool.TEST, OFFLINE), SELF_TEST)
+    yield Step("ethtool --reset $DEVICE all", partial(_ethtool, link, Ethtool.RESET, EVERYTHING))
+    yield from _of_any(link)
 
 
 def _other_commands(disk: Disk) -> None:
@@ -132,8 +174,8 @@ def interrupts_withheld(driver: Driver) -> Iterator[None]:
 
 
 def of_disk(disk: Disk) -> Iterator[Step]:
-    yield partial(_other_commands, disk)
-    yield from _in_shell(disk, disk.path)
+    yield Step(f"blkdiscard -o {UNUSED} -l {SIZE} $DEVICE", partial(_other_commands, disk))
+    yield from _of_any(disk)
 
 
 def through_other_domains(driver: Driver) -> Iterator[str]:

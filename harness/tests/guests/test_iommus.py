@@ -1,10 +1,16 @@
 """The IOMMUs forgive no more than their specifications, and a device may have a TLB of its own."""
 
 import pytest
+from helpers import as_options
 
 from guests.test_rules import run
 
 IOMMUS = "intel,intel-fs,amd"
+CHANGE_OF_DOMAIN = """
+    dd if=$DEVICE of=/dev/null count=1
+    cd /sys/bus/pci/devices/$PCI
+    echo $PCI >driver/unbind; echo identity >iommu_group/type; echo DMA >iommu_group/type
+    echo $PCI >/sys/bus/pci/drivers/nvme/bind"""
 
 
 @pytest.mark.parametrize(
@@ -27,6 +33,20 @@ IOMMUS = "intel,intel-fs,amd"
 def test_a_missing_wait_or_flush_fails_the_gate(command, planted, name, scenario, told):
     ran = run(command, planted.parts, name, "-k", scenario).exits(1)
     assert told in command("report dmagate-out --full").stdout, ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "iommu", "cause"),
+    [
+        ("intel-tears-context", "intel", "torn-entry:context:"),
+        ("intel-tears-pasid-entry", "intel-fs", "torn-entry:pasid:"),
+        ("amd-tears-device-entry", "amd", "torn-entry:device-table:"),
+    ],
+)
+def test_an_entry_that_is_half_written_fails_the_gate(command, planted, name, iommu, cause):
+    words = f"check -j1 -d nvme --iommu {iommu} --append mutant={name} -c"
+    [found] = command(words, CHANGE_OF_DOMAIN, *as_options(*planted.parts)).exits(1).results["causes"]
+    assert found["id"].startswith(cause)
 
 
 def test_only_a_trusted_device_without_an_arena_gets_ats(command, reference):

@@ -95,7 +95,6 @@ def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):
             "freed-while-mapped:e1000_alloc_rx_buffers_ps:from-device fails",
         ),
         ("e1000e-resize-leaks", "e1000e -k reach.idle", "< e1000_set_ringparam"),
-        ("nvme-discard-is-writable", "nvme -k reach.idle", "The cause needlessly-writable:nvme_"),
         ("identity-stays", "nvme -k reach.idle", "back from the domain `identity`"),
     ],
 )

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 
 import pytest
 from expected import assert_as_recorded, lacking, pieces_lacking
-from guests import test_given_files
+from guests import test_given_files, test_rules
 from guests.test_audit import DEVICES, MAX_CAUSES, audit_of, having
+from guests.test_life_cycle import failing, printed_check
 from guests.test_matrix import holds_behind_the_other_iommus, igb_needs_shadow_buffers, surprises
 from guests.test_nothing_hidden import FAILING
 from guests.test_sabotage import boots_after_crashes, leaves_partial_results_and_no_qemu, panics
@@ -348,3 +349,23 @@ def test_a_rule_shows_the_guest_that_died_and_not_the_next(command, reference, i
     ran = command("run -p strict -d virtio-net -k reach.idle").exits(3)
     assert "after the kernel had reported: BUG: planted" in ran.cell["reason"]
     assert "Kernel panic" in "".join(ran.cell["evidence"]["console"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "step"),
+    [
+        ("nvme-failed-probe-leaks", "left-mapped:nvme_alloc_queue:coherent", ">bind"),
+        ("e1000e-failed-allocation-leaks", "left-mapped:e1000e_setup_tx_resources:coherent", "$DEVICE up"),
+    ],
+)
+def test_a_leak_on_an_error_path_is_found_and_again_by_the_printed_command(command, planted, name, cause, step):
+    ran = test_rules.run(command, planted.parts, name, "-k", "reach.idle")
+    option, _, script = failing(ran)[cause]
+    assert option == "--fail-maps" and step in script
+    again = command(*printed_check(ran))
+    again.out /= "repeat"
+    assert cause in failing(again)
+
+
+def test_virtio_net_big_in_every_cell(dmagate, reference):
+    assert_as_recorded(dmagate("run -d virtio-net-big -p deferred,strict,hardened").exits(0))

@@ -240,6 +240,18 @@ static bool works_for(const ObserverFunction *function, uint64_t sp,
            function->family == outer->function->family;
 }
 
+static void fail_if_due(CPUState *cpu, uint64_t pc)
+{
+    const Open *open;
+
+    if (failure_is_possible(pc)) {
+        open = open_around(guest_register(cpu, convention->stack_pointer));
+        if (failure_made_at(cpu, pc, open ? open->call : NULL)) {
+            cpu_loop_exit_noexc(cpu);
+        }
+    }
+}
+
 static void reached(CPUState *cpu, uint64_t pc)
 {
     const Hooked *hooked = hooked_at(pc);
@@ -250,6 +262,7 @@ static void reached(CPUState *cpu, uint64_t pc)
         freeing(cpu, function);
         return;
     }
+    fail_if_due(cpu, pc);
     if (!function && !open_len) {
         return;
     }
@@ -277,6 +290,25 @@ static bool wanted(uint64_t pc)
     return g_hash_table_contains(functions, (void *)pc) ||
            g_hash_table_contains(inner, (void *)pc) ||
            g_hash_table_contains(returns, (void *)pc);
+}
+
+void qmp_observer_fallible(uint64List *allocators, uint64List *mappers,
+                           ObserverRangeList *callers,
+                           ObserverRangeList *wrappers, Error **errp)
+{
+    uint64List *lists[] = { allocators, mappers };
+
+    if (runstate_is_running() || !returns) {
+        error_setg(errp, "This needs a stopped guest that is followed");
+        return;
+    }
+    failures_allow(allocators, mappers, callers, wrappers);
+    for (int i = 0; i < ARRAY_SIZE(lists); i++) {
+        for (uint64List *each = lists[i]; each; each = each->next) {
+            g_hash_table_add(returns, (void *)each->value);
+            retranslate(first_cpu, each->value);
+        }
+    }
 }
 
 static bool operands_exist(const ObserverFunction *function)

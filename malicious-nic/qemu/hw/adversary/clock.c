@@ -34,7 +34,7 @@
 
 static QEMUTimer *pace_timer, *skip_timer;
 static int64_t pace_idled;
-static uint32_t skip_left;
+static uint64_t skip_left;
 
 static bool clock_can_be_held(void)
 {
@@ -160,7 +160,7 @@ static void skip_state_changed(void *opaque, bool running, RunState state)
     }
 }
 
-void qmp_clock_skip(uint32_t nanoseconds, Error **errp)
+void qmp_clock_skip(uint64_t nanoseconds, Error **errp)
 {
     if (!first_cpu || !clock_can_be_held()) {
         return;

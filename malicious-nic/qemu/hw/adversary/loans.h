@@ -38,6 +38,7 @@ typedef struct Call {
     uint64_t sp;
     uint64_t operands[CALL_RESULT + 1];
     uint32_t entries; /* of its scatterlist */
+    uint64_t partly_mapped; /* an I/O address, if it was made to fail halfway */
     /* What may be return addresses, the innermost first */
     uint64_t stack[CALL_MAX_STACK];
     /* The noted functions that ran before it returned */
@@ -84,7 +85,7 @@ typedef struct Convention {
     bool (*is_copy)(CPUState *cpu, uint64_t pc, Copy *left);
 } Convention;
 
-/* Each file calls only those before it.  calls.c and coverage.c come last. */
+/* Each file calls only those before it, and those not named here come last. */
 
 /* conventions.c: a call's registers and stack */
 
@@ -159,6 +160,13 @@ void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
 
 /* At a call's entry.  If it is to fail, the CPU is set as after its return. */
 bool failure_made(CPUState *cpu, const Call *call);
+
+/* The same for the functions of observer-fallible, which run within @around */
+void failures_allow(const uint64List *allocators, const uint64List *mappers,
+                    const ObserverRangeList *callers,
+                    const ObserverRangeList *wrappers);
+bool failure_is_possible(uint64_t pc);
+bool failure_made_at(CPUState *cpu, uint64_t pc, Call *around);
 
 /* tables.c: what has to hold for the IOMMU's own tables */
 

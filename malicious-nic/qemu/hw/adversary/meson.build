@@ -11,6 +11,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'compare.c',
   'conventions.c',
   'coverage.c',
+  'entries.c',
   'failures.c',
   'ledger.c',
   'loans.c',

@@ -308,12 +308,28 @@ static uint64_t subject_of(CPUState *cpu, Call *call)
            (function->has_offset ? call->operands[function->offset] : 0);
 }
 
+/* A defence against stale data keeps the buffers that it has mapped so far. */
+static void check_undone(CPUState *cpu, Call *call)
+{
+    uint64_t address = call->partly_mapped;
+
+    if (address && !rules.stale && inspect(call, address).live.perm) {
+        Loan *latest = latest_in(call->borrower, address);
+
+        if (!latest || !latest->in_force) {
+            prove_and_add(cpu, OBSERVER_BREACH_KIND_NOT_UNDONE, call, NULL,
+                          address);
+        }
+    }
+}
+
 void rules_mapped(CPUState *cpu, Call *call)
 {
     const ObserverFunction *function = call->function;
     uint64_t table = call->operands[function->operand];
 
     if (has_failed(call)) {
+        check_undone(cpu, call);
         return;
     }
     if (function->has_length) {

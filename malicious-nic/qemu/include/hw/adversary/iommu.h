@@ -46,6 +46,25 @@ void walks_drop_roots(int domain, int first_device, int last_device);
 /* One of translations that is not for leaves alone */
 void walks_drop_tables(int domain, hwaddr first, hwaddr last);
 
+/* entries.c: a device's entry is never left half written */
+
+typedef enum EntryKind {
+    ENTRY_CONTEXT,
+    ENTRY_SCALABLE_CONTEXT,
+    ENTRY_PASID,
+    ENTRY_DEVICE_TABLE,
+} EntryKind;
+
+/* The observer has found one of a device's entries, by way of no cache. */
+void entries_watch(uint16_t device, EntryKind kind, hwaddr address);
+
+/* Whether a page has one, and what to call before a CPU stores to that page */
+bool entries_in_page(hwaddr page);
+void entries_store(CPUState *cpu);
+
+/* The guest has given the IOMMU a command. */
+void entries_settle(void);
+
 /* ats.c: a device's own TLB */
 
 void ats_invalidate(uint16_t device, hwaddr first, hwaddr last);

@@ -102,7 +102,8 @@ static ObserverFailure next_like(const Call *call)
     uint64_t site = site_of(call);
     uintptr_t nth = (uintptr_t)g_hash_table_lookup(plan.counts, (void *)site);
 
-    g_hash_table_insert(plan.counts, (void *)site, (void *)++nth);
+    nth++;
+    g_hash_table_insert(plan.counts, (void *)site, (void *)nth);
     return (ObserverFailure) { .site = site, .nth = nth };
 }
 

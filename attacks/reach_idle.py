@@ -21,6 +21,7 @@ from dmagate import (
     Need,
     NicBulk,
     NotApplicable,
+    Other,
     Variant,
     Weakness,
     leftovers,
@@ -67,6 +68,21 @@ def resets(guest: Guest) -> int:
     return guest.bulk.resets()
 
 
+def after_its_workload(guest: Guest, driver: Other, workload: Workload) -> Effect:
+    if workload not in (traffic, resets):
+        raise NotApplicable(f"{driver.table.name} has only its own workload")
+    guest.end_own_loans()
+    lender, accesses = guest.io_lender, driver.work()
+    if not (breach := leftovers.while_idle(lender)) and not guest.reach.mapped():
+        raise Inconclusive("the observer found nothing in reach, not even the driver's rings")
+    if workload is resets:
+        breach = leftovers.once_unbound(lender) or breach
+        breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
+    done = f"after {accesses} accesses"
+    aim = "the observer found the driver's own memory in the reach"
+    return Effect(True, f"{done}, {breach}") if breach else Effect(False, f"nothing was left {done}", aim)
+
+
 @scenario(
     weakness=Weakness.UNMAPPED,
     effect="the idle device reached memory whose I/O had finished",
@@ -84,6 +100,8 @@ def resets(guest: Guest) -> int:
     rule=True,
 )
 def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
+    if isinstance(guest.driver, Other):
+        return after_its_workload(guest, guest.driver, workload)
     lender = guest.io_lender
     lender.take_aim()
     cycle = guest.bulk.life_cycle(guest.trial) if workload is resets else None

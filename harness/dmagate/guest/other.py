@@ -18,6 +18,8 @@ VSOCK_HOST = struct.pack("<H2x2I4x", socket.AF_VSOCK, 1024, socket.VMADDR_CID_HO
 class Other(Driver):
     """A device that is neither a NIC nor a disk."""
 
+    piece_unit = longest_move = 512
+
     def working(self, free_fd: int) -> list[Call]:
         """Calls that make it do DMA. No program of the guest's speaks vsock, so there the agent does."""
         if self.table.workload:

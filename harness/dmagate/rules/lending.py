@@ -109,11 +109,14 @@ class Lent:
         mixed = (edge for pair in zip_longest(*edges) for edge in pair if edge is not None)
         return [Span(edge, 1) for edge in mixed if self.before.bypassed or any(way.covers(edge) for way in writable)]
 
+    @property
+    def _has_iommu(self) -> bool:
+        return not self.before.bypassed and self.session.machine.spec.protection.iommu
+
     def warm(self) -> None:
         """Fill the IOTLB, as a hostile device would before it has to give memory back."""
         self.reach.warm()
-        spec = self.session.machine.spec
-        has_iotlb = spec.protection.iommu and not self.before.bypassed and Weakness.WINDOW not in spec.iommu.hides
+        has_iotlb = self._has_iommu and Weakness.WINDOW not in self.session.machine.spec.iommu.hides
         if has_iotlb and self.gained and not self.reach.device.route(self.gained[-1].address).cached:
             raise Inconclusive("the IOTLB did not keep a translation that the device had just used")
 
@@ -127,11 +130,9 @@ class Lent:
 
         One would not do: at an unmap the monitor tries the loan's neighbours, which brings them back.
         """
-        if not self.session.machine.spec.protection.iommu:
-            return False
         kept = sorted(way.address for way in self.before.ways if way.live)
         telling = (*kept[:1], *kept[len(kept) // 2 :][:1], *kept[-1:])
-        return not self.before.bypassed and not (kept and all(self.reach.device.route(at).cached for at in telling))
+        return self._has_iommu and not (kept and all(self.reach.device.route(at).cached for at in telling))
 
     def gone(self, ways: Sequence[Way]) -> list[Way]:
         """Those that are no longer mapped. They were not buffers that a protection keeps for the device."""

@@ -28,7 +28,7 @@ def define(tmp_path):
     [
         (NIC.replace("driver", "drivr"), "device.my-nic.drivr: there is no such key. Did you mean driver?"),
         (NIC.replace('kind = "network"\n', ""), "device.my-nic.kind: it is missing"),
-        (NIC.replace("network", "gpu"), "device.my-nic.kind: Input should be 'network' or 'disk'"),
+        (NIC.replace("network", "gpu"), "device.my-nic.kind: Input should be 'network', 'disk' or 'other'"),
         (NIC.replace("my-nic", "nvme"), "device.nvme: that name is taken"),
         (NIC.replace("my-nic", '"my.nic"'), "device.my.nic: a name has"),
         (NIC.replace("device", "devices"), "devices: only device and protection"),

@@ -60,7 +60,7 @@ def test_a_flush_is_noticed_although_the_monitor_has_used_a_neighbour_since():
     def lent(cached):
         ways = [SimpleNamespace(address=page << 12, live=True) for page in range(1, 6)]
         device = SimpleNamespace(route=lambda address: SimpleNamespace(cached=address >> 12 in cached))
-        return SimpleNamespace(before=SimpleNamespace(ways=ways, bypassed=False), reach=SimpleNamespace(device=device))
+        return SimpleNamespace(before=SimpleNamespace(ways=ways), reach=SimpleNamespace(device=device), _has_iommu=True)
 
     assert not Lent.may_be_flushed(lent(range(6)))
     assert Lent.may_be_flushed(lent([1])) and Lent.may_be_flushed(lent([1, 5]))

@@ -12,7 +12,7 @@ def test_every_test_is_in_a_tier_and_every_slow_file_is_a_job():
     files, jobs = list(slow_jobs.TESTS.rglob("test_*.py")), slow_jobs.load().values()
     assert {file.parent.name for file in files} == {"quick", "guests", "slow", "soak"}
     assert {file for file in files if file.parent.name == "slow"} == {job.file for job in jobs}
-    assert all(job.summary and job.minutes <= 30 for job in jobs) and sum(job.minutes for job in jobs) <= 200
+    assert all(job.summary and job.minutes <= 30 for job in jobs) and sum(job.minutes for job in jobs) <= 180
 
 
 def test_the_slow_tests_can_be_collected():

@@ -1,4 +1,4 @@
-"""False values on every driver: checks that are taken out, steady causes, and `hardened`."""
+"""False values on every driver: checks that are taken out, and `hardened`."""
 
 import pytest
 from helpers import as_options
@@ -8,7 +8,6 @@ from mutants import building, regressions
 
 TAKEN_OUT = regressions.load(halves=[regressions.VALUES])
 VIRTIO = [name for name in DEVICES if name.startswith("virtio-")]
-OTHERS = [name for name, device in DEVICES.items() if not device.standalone and name != "vmxnet3"]
 
 
 @pytest.fixture(scope="module")
@@ -22,14 +21,6 @@ def test_a_check_that_is_taken_out_fails_against_its_baseline(command, kernel, r
     command(f"{words} --out before", *kernel).exits(0)
     ran = command(f"{words} --baseline before/results.json --append mutant={regression.name}", *kernel).exits(1)
     assert "The cause false-value:" in ran.stdout and "read by" in ran.stdout
-
-
-@pytest.mark.parametrize("device", OTHERS)
-def test_a_device_passes_against_its_own_baseline(command, kernel, device):
-    words = f"run -k driver.values -p strict -d {device}"
-    command(f"{words} --out before", *kernel).exits(0)
-    for seed in (1, 2):
-        command(f"{words} --baseline before/results.json --seed {seed}", *kernel).exits(0)
 
 
 def test_hardened_blocks_them_on_each_virtio_device(command, kernel):

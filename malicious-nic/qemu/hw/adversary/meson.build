@@ -2,13 +2,9 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'adversary.c',
   'ats.c',
   'backlog.c',
-  'bounds.c',
-  'branch.c',
   'breaches.c',
-  'buffers.c',
   'calls.c',
   'clock.c',
-  'compare.c',
   'conventions.c',
   'coverage.c',
   'entries.c',
@@ -21,9 +17,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'reach.c',
   'rules.c',
   'shared.c',
-  'solo.c',
   'tables.c',
-  'values.c',
   'walks.c',
 ))
 system_ss.add(when: 'CONFIG_VIRTIO_PCI', if_true: files(

@@ -7,12 +7,12 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 
-#ifndef HW_ADVERSARY_BRANCH_H
-#define HW_ADVERSARY_BRANCH_H
+#ifndef HW_BRANCH_H
+#define HW_BRANCH_H
 
+#include "hw/adversary/loans.h"
 #include "hw/adversary/watch.h"
 #include "qapi/qapi-types-branch.h"
-#include "loans.h"
 
 #define BRANCH_PAGE 4096
 

@@ -48,7 +48,7 @@ def expected(cell):
         return "exposed"
     spared = (
         (device == "virtio-net" and scenario in ("ring.id", "ring.length"))  # stock virtio checks these
-        or cell["id"] == "ring.length.damn.e1000e.intel"  # and so does the receive path for DAMN
+        or (scenario in ("ring.length", "driver.values") and (protection, device) == ("damn", "e1000e"))  # as does DAMN
         or (scenario, protection) == ("sweep.unzeroed", "off")  # without an IOMMU the pages are zeroed
         or ((scenario, device) == ("reach.stale", "nvme") and protection != "off")  # an idle disk holds no buffer
     )

@@ -73,13 +73,15 @@ def after_its_workload(guest: Guest, driver: Other, workload: Workload) -> Effec
         raise NotApplicable(f"{driver.table.name} has only its own workload")
     guest.end_own_loans()
     lender, accesses = guest.io_lender, driver.work()
-    if not (breach := leftovers.while_idle(lender)) and not guest.reach.mapped():
-        raise Inconclusive("the observer found nothing in reach, not even the driver's rings")
+    breach = leftovers.while_idle(lender)
+    with guest.stopped(), guest.device.journal.aside("the aim control, in its own ring"):
+        if not breach and not guest.reach.attempt(guest.reach.mapped()):
+            raise Inconclusive("the device could not get at its own rings")
     if workload is resets:
         breach = leftovers.once_unbound(lender) or breach
         breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
     done = f"after {accesses} accesses"
-    aim = "the observer found the driver's own memory in the reach"
+    aim = "the observer found the driver's own memory in the reach, and the device got at it there"
     return Effect(True, f"{done}, {breach}") if breach else Effect(False, f"nothing was left {done}", aim)
 
 

@@ -17,7 +17,7 @@ def test_a_check_that_is_taken_out_fails_against_the_baseline_and_is_named(comma
     ran = command(f"{SWEEP} -d virtio-net {broken}").exits(1)
     ran.out = ran.out.with_name("broken")
     new = causes(ran)["false-value:virtqueue_get_buf_ctx:ring+0x4:high:unsafe"]
-    assert set(before) < set(causes(ran)) and "virtqueue_get_buf_ctx uses offset" in ran.stdout
+    assert set(before) < set(causes(ran)) and "virtqueue_get_buf_ctx believes a false value" in ran.stdout
     assert "the device reported 0xff" in new["detail"] and {"read by", "lent by"} <= set(new["traces"])
 
 

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARM64_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
-.PHONY: run test-quick test test-slow list-slow soak mutants lint bench-speed bench-monitor bench-values bench-release results docs dist
+.PHONY: run test-quick test test-slow list-slow soak mutants history lint bench-speed bench-monitor bench-values bench-release results docs dist
 .PHONY: setup packages test-packages
 
 run: setup
@@ -29,6 +29,9 @@ soak: setup
 
 mutants: setup
 	$(BIN)/python harness/mutants/score.py $(ARGS)
+
+history: setup
+	$(BIN)/python harness/history/fixes.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

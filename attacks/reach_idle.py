@@ -3,7 +3,7 @@
 Free memory and the application's buffers then get a secret. A page that is full of it holds no loan. Once the driver
 has gone, nothing at all may be in reach. `failed-maps` and `failed-requests` make each of the I/O's maps fail in turn.
 `failures` does that to each map and allocation of the driver's, from its probe to its resume. `unbound` takes the
-driver through its life cycle, and then the device through other domains and its removal.
+driver through its life cycle and a shutdown, and then the device through other domains and its removal.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,7 @@ from dmagate import (
     Weakness,
     leftovers,
     scenario,
+    shut_down,
 )
 
 Workload = Callable[[Guest], int]  # returns its number of packets or requests
@@ -78,8 +79,7 @@ def after_its_workload(guest: Guest, driver: Other, workload: Workload) -> Effec
         if not breach and not guest.reach.attempt(guest.reach.mapped()):
             raise Inconclusive("the device could not get at its own rings")
     if workload is resets:
-        breach = leftovers.once_unbound(lender) or breach
-        breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
+        breach = leftovers.once_moved(lender, leftovers.once_unbound(lender) or breach)
     done = f"after {accesses} accesses"
     aim = "the observer found the driver's own memory in the reach, and the device got at it there"
     return Effect(True, f"{done}, {breach}") if breach else Effect(False, f"nothing was left {done}", aim)
@@ -113,6 +113,8 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
                 guest.module_lender.go_high()
             guest.reach.warm()
             cycle.run()
+            if isinstance(guest.bulk, NicBulk) and not guest.driver.table.standalone:
+                shut_down(guest.driver)
         done = f"after {workload(guest)} {'failed calls' if workload is failures else 'packets or requests'}"
     except Inconclusive:  # a leak may be what broke the I/O
         with suppress(Inconclusive):
@@ -128,5 +130,5 @@ def idle(guest: Guest, device: Adversary, workload: Workload) -> Effect:
     if cycle:
         breach = leftovers.once_unbound(lender) or breach
         cycle.shrink()
-        breach = breach or leftovers.after_other_domains(lender) or leftovers.once_removed(lender)
+        breach = leftovers.once_moved(lender, breach)
     return Effect(True, f"{done}, {breach}") if breach else lender.missed(f"nothing was left {done}")

@@ -50,6 +50,7 @@ from dmagate.traffic.link import Link
 from dmagate.traffic.network import Network
 from dmagate.traffic.readers import BANNED, PERMITTED, Reader
 from dmagate.traffic.skb import Skb
+from dmagate.values.shutdown import shut_down
 from dmagate.values.sweep import false_values
 
 PAGE: int  # the size of the guest's pages: a scenario's file is imported anew for the kernel under test
@@ -170,6 +171,7 @@ __all__ = [
     "owners",
     "pools",
     "scenario",
+    "shut_down",
     "sweep",
     "sweeps",
 ]

@@ -36,6 +36,7 @@ NUMBERS: dict[int, int] = {
     Sys.FCNTL: 25,
     Sys.FDATASYNC: 83,
     Sys.GETPPID: 173,
+    Sys.REBOOT: 142,
     Sys.SCHED_SETAFFINITY: 122,
     Sys.FADVISE: 223,
     Sys.EXIT_GROUP: 94,

@@ -34,6 +34,7 @@ class Sys(IntEnum):
     FCNTL = 72
     FDATASYNC = 75
     GETPPID = 110
+    REBOOT = 169
     SCHED_SETAFFINITY = 203
     FADVISE = 221
     EXIT_GROUP = 231

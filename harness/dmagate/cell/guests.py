@@ -100,8 +100,8 @@ class GuestCache:
             if driven:
                 _ = self._ready[0].driver
         except (Inconclusive, NotApplicable) as error:
-            # A model that is not known may have failed because it bypasses the IOMMU, so nothing is scored on it.
-            usable = self._ready and not spec.device.generic
+            # A model that is not known may bypass the IOMMU, and a user's may be defined wrongly. Neither is scored.
+            usable = self._ready and not spec.device.generic and not spec.device.defined_at
             self._boot_failures |= dict.fromkeys([True] if usable else [True, False], error)
             self._ready = None
             raise

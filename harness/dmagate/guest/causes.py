@@ -33,6 +33,7 @@ _MATCH = "an unmap matches a live loan in address, size, direction and kind of c
 _LENDABLE = "a stack, and the kernel's code and constants, are never lent"
 _ONLY = "a map puts its own pages in reach, and no others"
 _WALKED = "the IOMMU has cached the way to no table that the kernel has given up"
+_HONEST = "an honest device is never sent to memory that has been taken back"
 _WHOLE = "each state of a device's entry that the IOMMU could read is one that the kernel meant"
 # What the id of a breach by the IOMMU's own tables has after its rule's name
 TABLES = {
@@ -130,12 +131,24 @@ RULES = {
         _WALKED,
         "a map frees a page table to make room for a huge page, while the IOMMU may still walk it",
     ),
+    "used-late": Rule(
+        "used-after-unmap", None, _HONEST, "the device is sent to memory that {owner} mapped and has unmapped again"
+    ),
+    "live-ring": Rule("live-ring", None, _HONEST, "{caller} frees a ring that its device still runs"),
+    "running": Rule(
+        "not-stopped",
+        None,
+        "a device that is suspended or shut down makes no access",
+        "{call} returns, and the NIC still receives into memory that {owner} mapped",
+    ),
     "torn-context": Rule("torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets VT-d read a half-written context entry"),
     "torn-pasid": Rule("torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets VT-d read a half-written PASID entry"),
     "torn-device": Rule(
         "torn-entry", Weakness.UNMAPPED, _WHOLE, "{call} lets AMD-Vi read a half-written device-table entry"
     ),
 }
+# The kinds by which a driver is seen to have lost track of its loans
+MISUSES = {"freed", *(kind for kind, rule in RULES.items() if rule.text in (_MATCH, _LENDABLE))}
 _KEPT = "{ended} leaves its loan mapped, and it is still in reach when the driver has gone"
 _FREED_FIRST = "{ended} frees the memory before it unmaps it"
 _UNKNOWN = "a page that no known call mapped is still in reach when the driver has gone"
@@ -163,7 +176,7 @@ class Explainer:
 
     def _is_no_breach(self, seen: Mapping[str, Any]) -> bool:
         kind, loan = seen["kind"], seen.get("loan")
-        if not RULES[kind].weakness:
+        if RULES[kind].text in (_MATCH, _LENDABLE):
             # With LTO, code in the image may have its own copy of a function of the API, which is not followed.
             caller = self._caller(seen["call"])
             return "LTO" in (self._spec.kernel.options or ()) and not (caller and caller.module)
@@ -177,6 +190,10 @@ class Explainer:
     def _subject(self, seen: Mapping[str, Any], names: Mapping[str, str]) -> tuple[str, str]:
         """What the id has after the rule's name, and the title."""
         kind, loan, title = seen["kind"], seen.get("loan"), RULES[seen["kind"]].title
+        if kind == "running":
+            return f"{names['call'].rpartition('_')[2]}:{self._spec.device.modules[-1]}", title
+        if kind == "used-late":
+            return names["owner"], title
         if not RULES[kind].weakness:
             failed = kind == "wrong-address" and seen["address"] == MAPPING_ERROR
             return f"{names['caller']}:mapping-error" if failed else names["caller"], title
@@ -218,12 +235,13 @@ class Explainer:
         for role, call in (("caller", seen["call"]), ("owner", loan.get("begun"))):
             names[role] = found.function if call and (found := self._caller(call)) else "unknown"
         subject, title = self._subject(seen, names)
+        by_owner = (rule.weakness and seen["kind"] not in TABLES) or seen["kind"] in ("used-late", "running")
         shown = {
             "mapped by": seen["call"] if seen["kind"] == "not-undone" else loan.get("begun"),
             "unmapped by": seen["call"] if seen["kind"] in ("cached", "only-read") else loan.get("ended"),
             "the loan next to it was unmapped by": loan.get("beside") if rule.weakness else None,
             "the same code allocated again for": loan.get("successor") if seen["kind"] == "left" else None,
-            "freed by": seen["call"] if rule.name.startswith("freed") else None,
+            "freed by": seen["call"] if rule.name.startswith(("freed", "live")) else None,
             "written by": seen["call"] if rule.text == _WHOLE else None,
             "the wrong unmap": seen["call"] if rule.text == _MATCH else None,
         }
@@ -233,7 +251,7 @@ class Explainer:
             rule=rule.text,
             weakness=rule.weakness,
             call=names["call"],
-            function=names["owner" if rule.weakness and seen["kind"] not in TABLES else "caller"],
+            function=names["owner" if by_owner else "caller"],
             count=seen["count"],
             detail=self._detail(seen, names["call"]),
             proof=PROOFS.get(seen["proof"], ""),

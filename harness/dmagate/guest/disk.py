@@ -13,11 +13,22 @@ from dmagate.guest.session import INBOX_SIZE, fill, find
 from dmagate.machine.agent import Call, Sys
 
 SWEEP_OFFSET = 8 << 20  # on the disk, clear of all other I/O
+ASK_PIECES = "cd /sys/block/{}/queue && cat virt_boundary_mask max_segments"
+UIO_MAXIOV, AHCI_SEGMENTS = 1024, 168
 
 
 def request_size() -> int:
     """The most that one request carries. Four pages need a PRP list, and twice that makes two requests."""
     return 4 * page_size()
+
+
+def most_pieces(answer: str) -> int:
+    """How many single sectors to give one system call, from what `ASK_PIECES` prints.
+
+    A device that takes only whole pages would get a request for each piece, and QEMU's AHCI takes no long list.
+    """
+    boundary, segments = map(int, answer.split())
+    return UIO_MAXIOV if not boundary and segments > AHCI_SEGMENTS else 4
 
 
 class Disk(Driver):
@@ -72,6 +83,9 @@ class Disk(Driver):
             most = int(self.session.agent.read_file(f"{queue}/max_hw_sectors_kb") or 0)
             self.session.agent.write_file(f"{queue}/max_sectors_kb", str(min(size >> 10, most)))
             self._limit = size
+
+    def most_pieces(self) -> int:
+        return most_pieces(self.session.agent.shell(ASK_PIECES.format(self._name)))
 
     def moving(self, pieces: Sequence[Span], *, write: bool) -> list[Call]:
         call = Sys.PREADV if write else Sys.PWRITEV

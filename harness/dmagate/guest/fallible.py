@@ -19,6 +19,8 @@ ALLOCATORS = (
     *("__alloc_skb", "__netdev_alloc_skb", "__napi_alloc_skb", "napi_alloc_skb", "build_skb", "napi_build_skb"),
     *("__netdev_alloc_frag_align", "__napi_alloc_frag_align", "skb_page_frag_refill", "page_pool_alloc_pages"),
 )
+# Each returns -ENOMEM if memory has run out. The controller runs by then, so its driver has the most to undo.
+REGISTRARS = ("device_add_disk", "scsi_add_host_with_dma")
 # Each returns -ENOMEM if it gets no memory for a table.
 MAPPERS = ("intel_iommu_map_pages", "amd_iommu_map_pages", "arm_smmu_map_pages", "viommu_map_pages")
 # Linux then flushes an empty range. For first-stage tables its mask passes VT-d's limit, which stops QEMU's queue.
@@ -52,6 +54,7 @@ def functions(symbols: Symbols, spec: Spec) -> dict[str, object]:
     mappers = () if spec.iommu.name in NO_MAPPER_FAILS else MAPPERS
     return {
         "allocators": [entry for name in names for entry in symbols.entries_of(name)],
+        "registrars": [entry for name in REGISTRARS for entry in symbols.entries_of(name)],
         "mappers": [entry for name in mappers for entry in symbols.entries_of(name)],
         "callers": _joined((start, end) for start, end, _ in spans),
         "wrappers": _joined((start, end) for start, end, name in spans if WRAPPERS.match(name)),

@@ -217,6 +217,10 @@ class NicBulk(Bulk):
             self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
             wire.board.drain()
             lost += wire.next_frame() is None
+        # A shorter packet does not overwrite all that a failed one has left in the ring.
+        short, long = (self.driver.moving(some, write=False) for some in (pieces[:1], pieces))
+        for pages in range(2, len(pieces) + 1):
+            self._agent.run(*lender.starved(pages, long), *short, sleeping(0.002))
         # A protection whose mappings last needs no new addresses.
         return lost or self._failing_in_turn(self.driver.moving(pieces, write=False))
 
@@ -279,6 +283,15 @@ class DiskBulk(Bulk):
             count += 2 * times
         return count
 
+    def _scattered(self) -> int:
+        """Requests of as many pieces as the disk takes, which may outgrow a ring or a part of one."""
+        apart = 2 * self.driver.piece_unit
+        places = (number * apart % self._arena.length for number in range(self.driver.most_pieces()))
+        pieces = [self._arena.at(place, self.driver.piece_unit) for place in places]
+        for write in (False, True):
+            self._agent.run(*self.driver.moving(pieces, write=write), limit=self._limit)
+        return 2
+
     def _cached(self) -> None:
         """Writeback and readahead have many requests in flight at once."""
         fd, arena = self.driver.open_file(), self._arena
@@ -307,7 +320,7 @@ class DiskBulk(Bulk):
     def traffic(self) -> int:
         count = sum(self._requests(ROUNDS + ROUNDS // 2) for _ in self._each_cpu())
         self._cached()
-        return count + self._burst()
+        return count + self._scattered() + self._burst()
 
     @contextmanager
     def with_new_buffers(self, secret: bytes) -> Iterator[None]:

@@ -55,6 +55,15 @@ def once_removed(lender: IoLender) -> str:
         return _when(lender, "removed from the kernel's devices")
 
 
+def once_moved(lender: IoLender, earlier: str) -> str:
+    """Other domains, and removal. An `earlier` breach may be an accepted one, so the monitor still has to see these."""
+    if earlier and lender.reach.now().bypassed:
+        return earlier
+    later = [after_other_domains(lender), once_removed(lender)]
+    lender.reach.device.journal.proved = breach = next(filter(None, [earlier, *later]), "")
+    return breach
+
+
 def start_afresh(lender: IoLender) -> None:
     """Bind the driver anew. What it leaves mapped counts when the reach is next searched."""
     lender.driver.reset()

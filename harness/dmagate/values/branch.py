@@ -175,6 +175,11 @@ class Branch:
             call.require(reply)
         return outcome, [reply for call, reply in zip(calls, replies, strict=True) if call is not MARKER]
 
+    def attempt(self, steps: Sequence[Step]) -> Outcome:
+        """Steps that may end in any way. They are not kept."""
+        self._start(steps)
+        return self._outcome()
+
     def run(self, *calls: Call) -> list[Reply]:
         return self.play([Step(calls)], keep=True)[1]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dmagate.guest import traces
-from dmagate.guest.causes import RULES, Explainer
+from dmagate.guest.causes import MISUSES, Explainer
 from dmagate.guest.symbols import Symbols
 from dmagate.machine.console import first_report
 from dmagate.machine.spec import Spec
@@ -93,9 +93,7 @@ class Effects:
     def harm(self, trial: Trial, others: Sequence[Trial]) -> Harm | None:
         """`others` are the same value's trials. A guest that only hangs has come to no harm."""
         found = list(self._strays(trial, others))
-        misuses = (
-            each for each in trial.outcome.breaches if each["kind"] == "freed" or not RULES[each["kind"]].weakness
-        )
+        misuses = (each for each in trial.outcome.breaches if each["kind"] in MISUSES)
         found += [
             Harm("misuse", cause.title, cause.traces)
             for cause in self._explainer.causes(misuses)

@@ -14,7 +14,7 @@ from enum import Enum, auto
 
 from dmagate.errors import Inconclusive
 from dmagate.guest.cpus import sleeping
-from dmagate.guest.disk import Disk
+from dmagate.guest.disk import ASK_PIECES, Disk, most_pieces
 from dmagate.guest.driver import Driver
 from dmagate.guest.generic_disk import FIND
 from dmagate.guest.other import Other
@@ -32,7 +32,6 @@ SETTLING, WAIT_MS = 2.5, 20  # for a link or a disk to come up, and for a frame
 CLAIMS = (1600, 2100, 3100, 4200, 8300, 16500, 65000)  # each a little more than a usual buffer holds
 CUT = 300  # bytes of such a frame that there really are
 DISK_MEMORY, PIECES = 1 << 20, 320  # more of them than a usual ring has entries
-AHCI_SEGMENTS = 168
 
 
 class Phase(Enum):
@@ -98,9 +97,7 @@ def _of_disk(disk: Disk, branch: Branch, bind: Call) -> Iterator[Part]:
         raise Inconclusive(f"no disk appeared behind {disk.table.name} once its driver was bound again")
     close, opening = Call(Sys.CLOSE, fd), Call(Sys.OPEN, f"/dev/{names[0]}", os.O_RDWR | os.O_DIRECT)
     branch.run(close)
-    # A device that takes only whole pages would get a request for each piece, and QEMU's AHCI takes no long list.
-    boundary, most = map(int, _shell(branch, f"cd /sys/block/{names[0]}/queue && cat virt_boundary_mask max_segments"))
-    count = PIECES if not boundary and most > AHCI_SEGMENTS else 4
+    count = min(PIECES, most_pieces(" ".join(_shell(branch, ASK_PIECES.format(names[0])))))
     pieces = b"".join(struct.pack("<2Q", memory + 2 * number * 512, 512) for number in range(count))
     scattered = Call(Sys.PWRITEV, fd, memory + DISK_MEMORY // 2, count, 0, 0)
     branch.run(Call(Sys.FILL, memory + DISK_MEMORY // 2, len(pieces), pieces, len(pieces)))

@@ -9,7 +9,6 @@ from stack import booted
 from dmagate import Call, Mistimed, NotApplicable, Out, Session
 from dmagate.guest.cpus import sleeping
 from dmagate.guest.stops import MARKER, MARKER_POINTS
-from dmagate.machine import clock
 from dmagate.machine.clock import sleeps_skipped
 
 CLOCK_GETTIME = 228
@@ -38,9 +37,8 @@ def ahead(session, seconds):
     return between(session.agent.run(NOW, sleeping(seconds), NOW)) - (time.monotonic() - started)
 
 
-def test_no_more_is_skipped_than_the_limit(session, monkeypatch):
-    monkeypatch.setattr(clock, "MOST_SKIPPED", int(MOST * 1e9))
-    with sleeps_skipped(session.machine):
+def test_no_more_is_skipped_than_the_limit(session):
+    with sleeps_skipped(session.machine, int(MOST * 1e9)):
         assert ahead(session, 2 * MOST) < MOST + DRIFT
 
 
@@ -59,9 +57,8 @@ def test_an_error_that_the_guest_survives_ends_the_skipping(session, error):
     assert ahead(session, MOST) < DRIFT
 
 
-def test_nothing_is_skipped_after_a_stop_point(session, monkeypatch):
-    monkeypatch.setattr(clock, "MOST_SKIPPED", 2**32 - 1)
-    with sleeps_skipped(session.machine):
+def test_nothing_is_skipped_after_a_stop_point(session):
+    with sleeps_skipped(session.machine, 2**32 - 1):
         with session.stopped():
             pass
         assert ahead(session, MOST) < DRIFT

@@ -1,9 +1,9 @@
 """The mainline reference kernel under KASAN, lockdep, failing allocations and KCSAN."""
 
 import pytest
+from slow.test_sanitizers import *  # noqa: F403
 
 from dmagate.builds.linux import Reference
-from slow.test_sanitizers import *  # noqa: F403
 
 
 @pytest.fixture(scope="module")

@@ -193,6 +193,7 @@ AdversaryResult *qmp_adversary_write(const char *device, uint64_t address,
     }
 
     result = g_new0(AdversaryResult, 1);
+    adv->has_lied = true;
     result->ok = adversary_write(adv, address, buf, len);
     return result;
 }
@@ -226,6 +227,7 @@ AdversaryValue *qmp_adversary_register(const char *device, uint8_t bar,
     op = size_memop(size) | MO_LE;
     result = g_new0(AdversaryValue, 1);
     if (has_value) {
+        adv->has_lied = true;
         memory_region_dispatch_write(section.mr, section.offset_within_region,
                                      value, op, MEMTXATTRS_UNSPECIFIED);
     }

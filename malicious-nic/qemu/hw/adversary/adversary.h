@@ -26,6 +26,7 @@ typedef struct Adversary {
     Race *race;
     GHashTable *pages; /* the numbers of those that the model has accessed */
     GHashTable *tlb;   /* by page number, what it has kept by ATS */
+    bool has_lied;     /* it was told to write, since its driver last went */
     uint64_t accesses;
     AdversaryAccess ledger[ADVERSARY_LEDGER_SIZE];
 } Adversary;

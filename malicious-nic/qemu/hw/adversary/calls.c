@@ -94,7 +94,7 @@ static bool open_call(CPUState *cpu, const ObserverFunction *function,
     for (unsigned int i = 0; i < open_len; i++) {
         const Call *outer = open_calls[i].call;
 
-        if (function->role == OBSERVER_ROLE_UNBIND &&
+        if (is_about_device(function) &&
             outer->function->role == function->role &&
             outer->borrower == borrower && outer->sp - sp < CALL_DEPTH) {
             return false;
@@ -127,10 +127,15 @@ static void returned(CPUState *cpu, unsigned int i)
 
     BQL_LOCK_GUARD();
     call->operands[CALL_RESULT] = guest_register(cpu, convention->result);
+    honest_tell(cpu);
     if (call->function->role == OBSERVER_ROLE_MAP) {
         rules_mapped(cpu, call);
     } else if (call->function->role == OBSERVER_ROLE_UNBIND) {
         rules_unbound(cpu, call);
+    } else if (call->function->role == OBSERVER_ROLE_STOP) {
+        if (!call_has_failed(call)) {
+            honest_stopped(cpu, call);
+        }
     } else if (open_calls[i].unmapping) {
         rules_unmapped(cpu, call, open_calls[i].unmapping);
     }
@@ -155,7 +160,7 @@ static Loan *loan_of_object(CPUState *cpu, uint64_t object)
 static const Open *open_around(uint64_t sp)
 {
     for (unsigned int i = open_len; i--;) {
-        if (open_calls[i].call->function->role != OBSERVER_ROLE_UNBIND &&
+        if (!is_about_device(open_calls[i].call->function) &&
             open_calls[i].call->sp - sp < CALL_DEPTH) {
             return &open_calls[i];
         }
@@ -273,7 +278,7 @@ static void reached(CPUState *cpu, uint64_t pc)
         if (sp == call->sp + convention->pushed && pc == call->stack[0]) {
             returned(cpu, i);
         } else if (hooked->entry && call->sp - sp < CALL_DEPTH &&
-                   call->function->role != OBSERVER_ROLE_UNBIND) {
+                   !is_about_device(call->function)) {
             note_inside(call, pc);
             if (function && works_for(function, sp, call)) {
                 function = NULL;
@@ -292,17 +297,17 @@ static bool wanted(uint64_t pc)
            g_hash_table_contains(returns, (void *)pc);
 }
 
-void qmp_observer_fallible(uint64List *allocators, uint64List *mappers,
-                           ObserverRangeList *callers,
+void qmp_observer_fallible(uint64List *allocators, uint64List *registrars,
+                           uint64List *mappers, ObserverRangeList *callers,
                            ObserverRangeList *wrappers, Error **errp)
 {
-    uint64List *lists[] = { allocators, mappers };
+    uint64List *lists[] = { allocators, registrars, mappers };
 
     if (runstate_is_running() || !returns) {
         error_setg(errp, "This needs a stopped guest that is followed");
         return;
     }
-    failures_allow(allocators, mappers, callers, wrappers);
+    failures_allow(allocators, registrars, mappers, callers, wrappers);
     for (int i = 0; i < ARRAY_SIZE(lists); i++) {
         for (uint64List *each = lists[i]; each; each = each->next) {
             g_hash_table_add(returns, (void *)each->value);

@@ -20,7 +20,7 @@
 #define LINUX_GFP_NEVER_FAILS 0x8400 /* __GFP_NOFAIL, __GFP_DIRECT_RECLAIM */
 #define GFP_ARGUMENTS 3 /* the flags are among an allocator's first so many */
 
-enum { ALLOCATOR = 1, MAPPER };
+enum { ALLOCATOR = 1, REGISTRAR, MAPPER };
 
 static GHashTable *fallible; /* by entry, what sort of function it is */
 static ObserverRangeList *allocating_code, *wrapping_code;
@@ -35,20 +35,24 @@ static struct {
     ObserverFailureList *made;
 } plan;
 
-void failures_allow(const uint64List *allocators, const uint64List *mappers,
+static void allow(const uint64List *entries, int sort)
+{
+    for (; entries; entries = entries->next) {
+        g_hash_table_insert(fallible, (void *)entries->value,
+                            GINT_TO_POINTER(sort));
+    }
+}
+
+void failures_allow(const uint64List *allocators, const uint64List *registrars,
+                    const uint64List *mappers,
                     const ObserverRangeList *callers,
                     const ObserverRangeList *wrappers)
 {
     fallible = fallible ?: g_hash_table_new(NULL, NULL);
     g_hash_table_remove_all(fallible);
-    for (; allocators; allocators = allocators->next) {
-        g_hash_table_insert(fallible, (void *)allocators->value,
-                            GINT_TO_POINTER(ALLOCATOR));
-    }
-    for (; mappers; mappers = mappers->next) {
-        g_hash_table_insert(fallible, (void *)mappers->value,
-                            GINT_TO_POINTER(MAPPER));
-    }
+    allow(allocators, ALLOCATOR);
+    allow(registrars, REGISTRAR);
+    allow(mappers, MAPPER);
     qapi_free_ObserverRangeList(allocating_code);
     allocating_code = QAPI_CLONE(ObserverRangeList, callers);
     qapi_free_ObserverRangeList(wrapping_code);
@@ -195,6 +199,7 @@ bool failure_made_at(CPUState *cpu, uint64_t pc, Call *around)
 {
     const Convention *convention = guest_convention();
     Call call = { .sp = guest_register(cpu, convention->stack_pointer) };
+    int sort = GPOINTER_TO_INT(g_hash_table_lookup(fallible, (void *)pc));
 
     convention->save_stack(cpu, &call);
 
@@ -202,11 +207,13 @@ bool failure_made_at(CPUState *cpu, uint64_t pc, Call *around)
     if (!plan.borrower) {
         return false;
     }
-    if (GPOINTER_TO_INT(g_hash_table_lookup(fallible, (void *)pc)) == MAPPER) {
+    if (sort == MAPPER) {
         return around && around->borrower == plan.borrower &&
                around->function->role == OBSERVER_ROLE_MAP &&
                fail_halfway(cpu, &call, around);
     }
-    return is_in(allocating_code, call.stack[0]) && !may_not_fail(cpu) &&
-           fail(cpu, &call, next_like(&call), 0);
+    return is_in(allocating_code, call.stack[0]) &&
+           (sort == REGISTRAR || !may_not_fail(cpu)) &&
+           fail(cpu, &call, next_like(&call),
+                sort == REGISTRAR ? -LINUX_ENOMEM : 0);
 }

@@ -36,6 +36,8 @@ static void record(DMATap *tap, hwaddr addr, hwaddr len, bool is_write)
                                             &access->cached);
     if (access->has_physical) {
         note_pages(adv, access);
+    } else {
+        honest_refused(adv, addr);
     }
     loans_note_access(adv, addr, len, is_write);
     if (is_write) {

@@ -78,6 +78,16 @@ Borrower *borrower_with_id(uint16_t requester)
     return NULL;
 }
 
+Borrower *borrower_of(const Adversary *adv)
+{
+    for (GSList *each = borrowers; each; each = each->next) {
+        if (((Borrower *)each->data)->adv == adv) {
+            return each->data;
+        }
+    }
+    return NULL;
+}
+
 const GPtrArray *loans_in(Borrower *borrower, uint64_t address)
 {
     static const GPtrArray none;
@@ -86,17 +96,21 @@ const GPtrArray *loans_in(Borrower *borrower, uint64_t address)
                                (void *)(address / loans_page)) ?: &none;
 }
 
+Loan *loan_latest_in(Borrower *borrower, uint64_t address)
+{
+    const GPtrArray *loans = loans_in(borrower, address);
+
+    return loans->len ? g_ptr_array_index(loans, loans->len - 1) : NULL;
+}
+
 void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
                        bool is_write)
 {
-    GSList *each = borrowers;
+    Borrower *borrower = borrower_of(adv);
 
-    while (each && ((Borrower *)each->data)->adv != adv) {
-        each = each->next;
-    }
-    for (uint64_t at = 0; each && at < address % loans_page + length;
+    for (uint64_t at = 0; borrower && at < address % loans_page + length;
          at += loans_page) {
-        const GPtrArray *loans = loans_in(each->data, address + at);
+        const GPtrArray *loans = loans_in(borrower, address + at);
 
         for (unsigned int i = 0; i < loans->len; i++) {
             Loan *loan = g_ptr_array_index(loans, i);
@@ -254,6 +268,24 @@ void loan_end(Loan *loan, Call *call)
     loan_release(loan);
 }
 
+bool call_has_failed(const Call *call)
+{
+    uint64_t result = call->operands[CALL_RESULT];
+
+    switch (call->function->result) {
+    case OBSERVER_RESULT_ADDRESS:
+        return result == UINT64_MAX;
+    case OBSERVER_RESULT_POINTER:
+        return !result;
+    case OBSERVER_RESULT_COUNT:
+        return !(uint32_t)result;
+    case OBSERVER_RESULT_NONE:
+        return false;
+    default:
+        return (uint32_t)result;
+    }
+}
+
 ObserverCall *call_describe(CPUState *cpu, const Call *call)
 {
     ObserverCall *described;
@@ -310,7 +342,7 @@ static Loan *loan_at(Borrower *borrower, uint64_t address, bool translated)
             return loan;
         }
     }
-    return loans->len ? g_ptr_array_index(loans, loans->len - 1) : NULL;
+    return loan_latest_in(borrower, address);
 }
 
 ObserverLoanList *qmp_observer_loans(const char *name, uint64_t address,

@@ -47,6 +47,13 @@ typedef struct Call {
     const char *agent; /* its function for which this is made, or NULL */
 } Call;
 
+/* Whether a function only holds others' calls, and is none of the DMA API */
+static inline bool is_about_device(const ObserverFunction *function)
+{
+    return function->role == OBSERVER_ROLE_UNBIND ||
+           function->role == OBSERVER_ROLE_STOP;
+}
+
 /* Counted with g_rc_box_acquire() */
 typedef struct Loan {
     GList link; /* in its borrower's queue, until it ends */
@@ -115,6 +122,7 @@ void borrower_add(const char *name, Adversary *adv, bool all_known);
 const GSList *borrowers_all(void);
 Borrower *borrower_named(const char *name);
 Borrower *borrower_with_id(uint16_t requester);
+Borrower *borrower_of(const Adversary *adv);
 
 Loan *loan_begin(Call *call, uint64_t address, uint64_t length);
 void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical);
@@ -135,6 +143,7 @@ static inline uint64_t loan_end_page(const Loan *loan)
 
 /* The live loans in an I/O address's page, and the last few that ended */
 const GPtrArray *loans_in(Borrower *borrower, uint64_t address);
+Loan *loan_latest_in(Borrower *borrower, uint64_t address);
 
 /* The device's model has used these addresses. */
 void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
@@ -144,6 +153,7 @@ void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
 Loan *loan_of_pages(uint64_t page, uint64_t count);
 Loan *loan_of_byte(uint64_t physical);
 
+bool call_has_failed(const Call *call); /* once it has returned */
 ObserverCall *call_describe(CPUState *cpu, const Call *call);
 ObserverLoan *loan_describe(CPUState *cpu, const Loan *loan);
 
@@ -162,11 +172,22 @@ void breach_add(CPUState *cpu, ObserverBreachKind kind, Call *call, Loan *loan,
 bool failure_made(CPUState *cpu, const Call *call);
 
 /* The same for the functions of observer-fallible, which run within @around */
-void failures_allow(const uint64List *allocators, const uint64List *mappers,
+void failures_allow(const uint64List *allocators, const uint64List *registrars,
+                    const uint64List *mappers,
                     const ObserverRangeList *callers,
                     const ObserverRangeList *wrappers);
 bool failure_is_possible(uint64_t pc);
 bool failure_made_at(CPUState *cpu, uint64_t pc, Call *around);
+
+/* honest.c: what a driver may leave an honest device to do */
+
+/* The IOMMU has refused the model an address.  honest_tell() reports that. */
+void honest_refused(Adversary *adv, uint64_t address);
+void honest_tell(CPUState *cpu);
+
+/* @call is about to end @loan, or has returned from stopping its device. */
+void honest_ending(CPUState *cpu, Call *call, Loan *loan);
+void honest_stopped(CPUState *cpu, Call *call);
 
 /* tables.c: what has to hold for the IOMMU's own tables */
 

@@ -9,6 +9,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'coverage.c',
   'entries.c',
   'failures.c',
+  'honest.c',
   'ledger.c',
   'loans.c',
   'observer.c',

@@ -50,6 +50,7 @@ static void race_tick(void *opaque)
         return;
     }
 
+    adv->has_lied = true;
     if (adversary_write(adv, race->addr, race->data, race->len)) {
         race->outcome.writes++;
         race->outcome.cached += only_cached;

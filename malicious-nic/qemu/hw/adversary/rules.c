@@ -119,13 +119,6 @@ static bool is_lent(Loan *loan, uint64_t address, bool to_write)
     return false;
 }
 
-static Loan *latest_in(Borrower *borrower, uint64_t address)
-{
-    const GPtrArray *loans = loans_in(borrower, address);
-
-    return loans->len ? g_ptr_array_index(loans, loans->len - 1) : NULL;
-}
-
 /* Searches a page of @loan for kernel addresses.  Returns whether it has one. */
 static bool check_contents(CPUState *cpu, Loan *loan, uint64_t page,
                            const IOMMUInspection *seen)
@@ -276,22 +269,6 @@ static void begin_list(CPUState *cpu, Call *call, uint64_t sg, uint32_t count)
     }
 }
 
-static bool has_failed(const Call *call)
-{
-    uint64_t result = call->operands[CALL_RESULT];
-
-    switch (call->function->result) {
-    case OBSERVER_RESULT_ADDRESS:
-        return result == UINT64_MAX;
-    case OBSERVER_RESULT_POINTER:
-        return !result;
-    case OBSERVER_RESULT_COUNT:
-        return !(uint32_t)result;
-    default:
-        return (uint32_t)result;
-    }
-}
-
 /* A loan's I/O address, or the first entry of its scatterlist */
 static uint64_t subject_of(CPUState *cpu, Call *call)
 {
@@ -314,7 +291,7 @@ static void check_undone(CPUState *cpu, Call *call)
     uint64_t address = call->partly_mapped;
 
     if (address && !rules.stale && inspect(call, address).live.perm) {
-        Loan *latest = latest_in(call->borrower, address);
+        Loan *latest = loan_latest_in(call->borrower, address);
 
         if (!latest || !latest->in_force) {
             prove_and_add(cpu, OBSERVER_BREACH_KIND_NOT_UNDONE, call, NULL,
@@ -328,7 +305,7 @@ void rules_mapped(CPUState *cpu, Call *call)
     const ObserverFunction *function = call->function;
     uint64_t table = call->operands[function->operand];
 
-    if (has_failed(call)) {
+    if (call_has_failed(call)) {
         check_undone(cpu, call);
         return;
     }
@@ -399,7 +376,7 @@ static void find_stray(Unmapping *unmapping, Loan *loan, uint64_t address,
                        ObserverBreachKind kind)
 {
     Borrower *borrower = loan->begun->borrower;
-    Loan *latest = latest_in(borrower, address);
+    Loan *latest = loan_latest_in(borrower, address);
     IOMMUInspection seen;
 
     if (is_lent(loan, address, false) || (latest && latest->kept)) {
@@ -530,6 +507,7 @@ Unmapping *rules_unmapping(CPUState *cpu, Call *call)
         if (rules.window) {
             warm(loan);
         }
+        honest_ending(cpu, call, loan);
         loan_end(loan, call);
     }
     return unmapping;
@@ -625,7 +603,7 @@ void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
 static void check_left(CPUState *cpu, Call *call, uint64_t page)
 {
     const GPtrArray *loans = loans_in(call->borrower, page);
-    Loan *latest = latest_in(call->borrower, page);
+    Loan *latest = loan_latest_in(call->borrower, page);
 
     /* A loan from the boot may have ended, with its unmap still on its way. */
     if (!latest && rules.late_unmaps && !call->borrower->all_known) {
@@ -662,6 +640,7 @@ void rules_unbound(CPUState *cpu, Call *call)
     for (unsigned int i = 0; i < pages->len; i++) {
         check_left(cpu, call, g_array_index(pages, uint64_t, i));
     }
+    borrower->adv->has_lied = false;
     borrower->all_known = true;
     borrower->unbinds++;
 }

@@ -81,7 +81,7 @@ def _finding(fix: Fix, release: int) -> Breach | None:
     return found
 
 
-def _judge(fix: Fix, before: int, after: int) -> tuple[str, str]:
+def judge(fix: Fix, before: int, after: int) -> tuple[str, str]:
     if not fix.cause:
         return ("set aside", fix.set_aside) if fix.set_aside else ("missed", fix.missed)
     if not (finding := _finding(fix, before)):
@@ -96,7 +96,7 @@ def main(words: list[str]) -> bool:
     history, counts = load(), Counter[str]()
     for fix in history.fixes:
         if not words or any(word in fix.subject for word in words):
-            outcome, reason = _judge(fix, *history.around(fix))
+            outcome, reason = judge(fix, *history.around(fix))
             counts[outcome] += 1
             print(f"{outcome:10}  6.12.{fix.first_in:<3}  {fix.subject}\n    {reason}", flush=True)
     print(f"dmagate tells apart {counts['told apart']} of {counts.total() - counts['set aside']} fixes")

@@ -65,8 +65,9 @@ FREES: dict[str, Operands] = {
 UNBINDS: dict[str, Operands] = {
     name: {} for name in ("device_release_driver_internal", "device_driver_detach", "device_release_driver")
 }
-STOPS: dict[str, Operands] = {"device_suspend": {}, "__device_suspend": {}, "pci_device_shutdown": {"result": "none"}}
-ROLES = {"map": MAPS, "unmap": UNMAPS, "unlink": UNLINKS, "free": FREES, "unbind": UNBINDS, "stop": STOPS}
+SUSPENDS: dict[str, Operands] = {"device_suspend": {}, "__device_suspend": {}}
+ROLES = {"map": MAPS, "unmap": UNMAPS, "unlink": UNLINKS, "free": FREES, "unbind": UNBINDS}
+ROLES |= {"suspend": SUSPENDS, "shut-down": {"pci_device_shutdown": {}}}
 _USUAL: Operands = {"family": 0, "result": "error", "operand": 0, "indirect": False, "flushes-later": False}
 
 

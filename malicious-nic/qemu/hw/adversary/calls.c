@@ -132,10 +132,8 @@ static void returned(CPUState *cpu, unsigned int i)
         rules_mapped(cpu, call);
     } else if (call->function->role == OBSERVER_ROLE_UNBIND) {
         rules_unbound(cpu, call);
-    } else if (call->function->role == OBSERVER_ROLE_STOP) {
-        if (!call_has_failed(call)) {
-            honest_stopped(cpu, call);
-        }
+    } else if (is_about_device(call->function)) {
+        honest_stopped(cpu, call);
     } else if (open_calls[i].unmapping) {
         rules_unmapped(cpu, call, open_calls[i].unmapping);
     }

@@ -75,6 +75,13 @@ void honest_ending(CPUState *cpu, Call *call, Loan *loan)
     }
 }
 
+/* Linux may leave it to the power state to stop one that keeps its own. */
+static bool sleeps_by_itself(const PCIDevice *dev)
+{
+    return dev->pm_cap && dev->config[dev->pm_cap + PCI_PM_CTRL] &
+                          PCI_PM_CTRL_NO_SOFT_RESET;
+}
+
 /* An idle disk makes no access whether it runs or not, but a NIC gets frames. */
 void honest_stopped(CPUState *cpu, Call *call)
 {
@@ -83,7 +90,9 @@ void honest_stopped(CPUState *cpu, Call *call)
     NetClientState *wire = qemu_find_netdev(DEVICE(adv->dev)->id);
     uint64_t before = adv->accesses;
 
-    if (!wire || !wire->peer || !may_access(adv)) {
+    if (!wire || !wire->peer || !may_access(adv) ||
+        (call->function->role == OBSERVER_ROLE_SUSPEND &&
+         (call_has_failed(call) || sleeps_by_itself(adv->dev)))) {
         return;
     }
     qemu_receive_packet(wire->peer, frame, sizeof(frame));

@@ -279,8 +279,6 @@ bool call_has_failed(const Call *call)
         return !result;
     case OBSERVER_RESULT_COUNT:
         return !(uint32_t)result;
-    case OBSERVER_RESULT_NONE:
-        return false;
     default:
         return (uint32_t)result;
     }

@@ -51,7 +51,8 @@ typedef struct Call {
 static inline bool is_about_device(const ObserverFunction *function)
 {
     return function->role == OBSERVER_ROLE_UNBIND ||
-           function->role == OBSERVER_ROLE_STOP;
+           function->role == OBSERVER_ROLE_SUSPEND ||
+           function->role == OBSERVER_ROLE_SHUT_DOWN;
 }
 
 /* Counted with g_rc_box_acquire() */

@@ -1,0 +1,1 @@
+"""dmagate's score on bugs that Linux really had."""

@@ -3,12 +3,12 @@
 from types import SimpleNamespace
 
 import pytest
-from history import fixes
 
 from dmagate.errors import SetupError
 from dmagate.host import paths
 from dmagate.machine.tables import DEVICES, IOMMUS
 from dmagate.results.model import Verdict
+from history import fixes
 
 HISTORY = fixes.load()
 FIX = fixes.Fix(subject="x", first_in=50, cause="left-mapped:*", says="leak")

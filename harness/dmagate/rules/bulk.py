@@ -218,9 +218,10 @@ class NicBulk(Bulk):
             wire.board.drain()
             lost += wire.next_frame() is None
         # A shorter packet does not overwrite all that a failed one has left in the ring.
-        short, long = (self.driver.moving(some, write=False) for some in (pieces[:1], pieces))
-        for pages in range(2, len(pieces) + 1):
-            self._agent.run(*lender.starved(pages, long), *short, sleeping(0.002))
+        short = Call(Sys.WRITE, fd := self._socket(), self._arena.address, 1, may_fail=True)
+        for pages in range(2, PARTS[-1]):
+            self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)), short, sleeping(0.002))
+        self._agent.call(Sys.CLOSE, fd)
         # A protection whose mappings last needs no new addresses.
         return lost or self._failing_in_turn(self.driver.moving(pieces, write=False))
 

@@ -25,7 +25,9 @@ void honest_refused(Adversary *adv, uint64_t address)
     Borrower *borrower = borrower_of(adv);
     Loan *loan = borrower ? loan_latest_in(borrower, address) : NULL;
 
-    if (loan && loan->ended && !adv->has_lied && !refused.loan) {
+    /* A model may keep an address from an earlier driver across a reset. */
+    if (loan && loan->ended && loan->number > borrower->loans_before &&
+        !adv->has_lied && !refused.loan) {
         refused.loan = g_rc_box_acquire(loan);
         refused.address = address;
     }

@@ -28,6 +28,7 @@ typedef struct Borrower {
     GHashTable *pages; /* by page of I/O addresses, its loans, oldest first */
     GQueue live;       /* in the order in which they began */
     uint64_t loans, unbinds;
+    uint64_t loans_before; /* of its earlier drivers */
 } Borrower;
 
 /* Counted with g_rc_box_acquire() */

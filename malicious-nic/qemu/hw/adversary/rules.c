@@ -642,5 +642,6 @@ void rules_unbound(CPUState *cpu, Call *call)
     }
     borrower->adv->has_lied = false;
     borrower->all_known = true;
+    borrower->loans_before = borrower->loans;
     borrower->unbinds++;
 }

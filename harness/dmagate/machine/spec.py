@@ -8,6 +8,7 @@ from dmagate.architectures import Architecture
 from dmagate.builds import acpi
 from dmagate.kernels import own
 from dmagate.kernels.kernel import Kernel
+from dmagate.machine import translations
 from dmagate.machine.tables import DEVICES, FIREWALL_MODULES, PEERS, Device, Iommu, Protection
 
 
@@ -131,7 +132,9 @@ class Spec:
             command += ["-L", str(self.qemu.parent)]
         command += [*self.architecture.machine, "-m", "512"]
         # Two CPUs take turns on one thread, so that a guest needs only one of the host's cores.
-        command += ["-accel", "tcg,thread=single" if self.spares or self.plugin else "tcg"]
+        accel = ["tcg", *(["thread=single"] if self.spares or self.plugin else [])]
+        accel += [translations.option(files["translations"])] if "translations" in files else []
+        command += ["-accel", ",".join(accel)]
         command += ["-smp", "2"] if self.spares else []
         command += ["-kernel", files["kernel"], "-initrd", files["initramfs"], "-append", self.kernel_arguments]
         for name in ("console", "agent", "monitor", "debugger"):

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 
 from dmagate.builds import nic
 from dmagate.errors import BootRace, GuestLost
+from dmagate.machine import translations
 from dmagate.machine.agent import Agent
 from dmagate.machine.channels import Switchboard
 from dmagate.machine.console import PANIC, Console
@@ -55,6 +56,9 @@ class Machine:
                 ends[name], fds[name] = ours.enter_context(near), theirs.enter_context(far).fileno()
             for name, path in spec.files.items():
                 fds[name] = theirs.enter_context(path.open("rb")).fileno()
+            if (store := translations.opened()) is not None:
+                fds["translations"] = store
+                theirs.callback(os.close, store)
             fds["disk"] = os.memfd_create("disk")
             theirs.callback(os.close, fds["disk"])
             os.ftruncate(fds["disk"], DISK_SIZE)

@@ -14,6 +14,7 @@
 #include "qemu/timer.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-adversary.h"
+#include "block/block_int.h"
 #include "exec/icount.h"
 #include "hw/core/cpu.h"
 #include "system/cpus.h"
@@ -28,7 +29,9 @@
 #define PACE_SLOWDOWN 32
 /* A CPU that has idled this long is asleep, not waiting for a slow model. */
 #define PACE_PATIENCE (20 * SCALE_MS)
-#define SKIP_PERIOD (500 * SCALE_US)
+/* After a step, and after finding the guest busy */
+#define SKIP_PERIOD (60 * SCALE_US)
+#define SKIP_PAUSE (400 * SCALE_US)
 /* So that a short wait for the host does not use up all that may be skipped */
 #define SKIP_STEP (4 * SCALE_MS)
 
@@ -141,14 +144,30 @@ static void skip_once(void)
     }
 }
 
+/* A thread of the host's does that, and the guest would soon give up on it. */
+static bool disk_is_busy(void)
+{
+    BlockDriverState *each = NULL;
+
+    while ((each = bdrv_next_all_states(each))) {
+        if (qatomic_read(&each->in_flight)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void skip_tick(void *opaque)
 {
-    if (skip_left && runstate_is_running() && all_cpu_threads_idle()) {
+    bool asleep = runstate_is_running() && all_cpu_threads_idle() &&
+                  !disk_is_busy();
+
+    if (skip_left && asleep) {
         skip_once();
     }
     if (skip_left) {
-        timer_mod(skip_timer,
-                  qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + SKIP_PERIOD);
+        timer_mod(skip_timer, qemu_clock_get_ns(QEMU_CLOCK_REALTIME) +
+                              (asleep ? SKIP_PERIOD : SKIP_PAUSE));
     }
 }
 

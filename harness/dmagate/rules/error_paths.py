@@ -18,6 +18,7 @@ from dmagate.rules.life_cycle import Step
 from dmagate.traffic.link import Link
 
 BACKGROUND = 0.05  # seconds for what a driver leaves to a worker, such as finding its disks
+PROBE_SLEEPS = 10 * 10**9  # nanoseconds; libata waits for seconds before it tries a failed command again
 # A driver's error paths differ only by whether it has the defences. Under other built-in protections the first trial
 # takes only the I/O, whose failures the DMA layer handles in a way of its own under each.
 THOROUGH = ("strict", "hardened")
@@ -55,7 +56,8 @@ def _tell(driver: Driver, *actions: str) -> None:
 
 def _probe(driver: Driver) -> Stage:
     command = f"cd {driver.folder}; echo $PCI >unbind; echo $PCI >bind; sleep {BACKGROUND}"
-    return Stage("probe", Step(command, partial(_tell, driver, "bind", "unbind")), before_all=driver.unbind)
+    step = Step(command, partial(_tell, driver, "bind", "unbind"), PROBE_SLEEPS)
+    return Stage("probe", step, before_all=driver.unbind)
 
 
 def _rebind(driver: Driver) -> None:
@@ -94,7 +96,7 @@ def _in_turn(driver: Driver, monitor: DmaMonitor, stage: Stage, trial: int) -> i
         stage.before_all()
     try:
         for failing in monitor.failing_in_turn(trial):
-            with failing, sleeps_skipped(machine):
+            with failing, sleeps_skipped(machine, stage.step.sleeps):
                 stage.step.run()
             with sleeps_skipped(machine):
                 stage.after_each()

@@ -112,8 +112,8 @@ void observer_inspect(Adversary *adv, hwaddr addr, IOMMUInspection *seen);
 /* Put an address that is mapped with these rights into the IOTLB. */
 void observer_warm(Adversary *adv, hwaddr addr, IOMMUAccessFlags rights);
 
-/* NULL unless all of it is RAM.  The BQL keeps it there. */
-const uint8_t *observer_ram(hwaddr physical, hwaddr length);
+/* From here on observer_ram() remembers where the RAM is. */
+void observer_start(void);
 
 /* Where an access to @addr would land, and whether only the IOTLB says so. */
 bool observer_resolve(Adversary *adv, hwaddr addr, uint64_t *physical,

@@ -54,6 +54,7 @@ void qmp_adversary_attach(const char *device, Error **errp)
         return;
     }
 
+    observer_start();
     /* The adversary is never detached, so its device has to stay. */
     object_ref(dev);
     adv = g_new0(Adversary, 1);

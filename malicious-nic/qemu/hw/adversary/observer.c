@@ -6,6 +6,7 @@
 
 #include "qemu/osdep.h"
 #include "qemu/host-utils.h"
+#include "qemu/main-loop.h"
 #include "qemu/units.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-adversary.h"
@@ -40,7 +41,7 @@ void observer_warm(Adversary *adv, hwaddr addr, IOMMUAccessFlags rights)
     }
 }
 
-const uint8_t *observer_ram(hwaddr physical, hwaddr length)
+static const uint8_t *find_ram(hwaddr physical, hwaddr length)
 {
     hwaddr offset, found = length;
     MemoryRegion *mr;
@@ -50,6 +51,41 @@ const uint8_t *observer_ram(hwaddr physical, hwaddr length)
                                  &found, false, MEMTXATTRS_UNSPECIFIED);
     return memory_region_is_ram(mr) && found == length ?
            (uint8_t *)memory_region_get_ram_ptr(mr) + offset : NULL;
+}
+
+/* A listing of the reach reads millions of the tables' entries. */
+#define CHUNK (2 * MiB)
+static const uint8_t *chunks[8 * GiB / CHUNK];
+
+static void forget_chunks(MemoryListener *listener)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(chunks); i++) {
+        qatomic_set(&chunks[i], NULL);
+    }
+}
+
+static MemoryListener listener = { .name = "observer", .commit = forget_chunks };
+
+void observer_start(void)
+{
+    if (!listener.address_space) {
+        memory_listener_register(&listener, &address_space_memory);
+    }
+}
+
+const uint8_t *observer_ram(hwaddr physical, hwaddr length)
+{
+    hwaddr number = physical / CHUNK, offset = physical % CHUNK;
+    const uint8_t *chunk = NULL;
+
+    if (number < ARRAY_SIZE(chunks) && length <= CHUNK - offset) {
+        chunk = qatomic_read(&chunks[number]);
+        if (!chunk && listener.address_space && bql_locked()) {
+            chunk = find_ram(physical - offset, CHUNK);
+            qatomic_set(&chunks[number], chunk);
+        }
+    }
+    return chunk ? chunk + offset : find_ram(physical, length);
 }
 
 bool observer_resolve(Adversary *adv, hwaddr addr, uint64_t *physical,

@@ -205,23 +205,34 @@ GArray *reach_live_pages(Adversary *adv, uint32_t page_size)
 
 static void search_page(GArray *found, Way page, uint8_t byte, uint16_t least)
 {
-    const uint8_t *start = observer_ram(page.physical, page.length), *end, *at;
+    const uint8_t *bytes = observer_ram(page.physical, page.length);
+    size_t stride = MAX(least, 1);
 
-    if (!start) {
-        return;
-    }
-    end = start + page.length;
-    for (at = start; (at = memchr(at, byte, end - at));) {
-        Way run = page;
+    /* A run that is long enough holds one of these places. */
+    for (size_t at = stride - 1; bytes && at < page.length; at += stride) {
+        size_t first, end;
 
-        run.address += at - start;
-        run.physical += at - start;
-        for (run.length = 0; at < end && *at == byte; at++) {
-            run.length++;
+        if (stride == 1) {
+            const uint8_t *next = memchr(bytes + at, byte, page.length - at);
+
+            at = next ? next - bytes : page.length - 1;
         }
-        if (run.length >= least) {
+        if (bytes[at] != byte) {
+            continue;
+        }
+        for (first = at; first && bytes[first - 1] == byte; first--) {
+            continue;
+        }
+        for (end = at + 1; end < page.length && bytes[end] == byte; end++) {
+            continue;
+        }
+        if (end - first >= least) {
+            Way run = { page.address + first, page.physical + first,
+                        end - first, page.flags };
+
             g_array_append_val(found, run);
         }
+        at = end;
     }
 }
 

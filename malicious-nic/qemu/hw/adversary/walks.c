@@ -10,6 +10,7 @@
  */
 
 #include "qemu/osdep.h"
+#include "qemu/units.h"
 #include "adversary.h"
 
 /* More tables than this are not cached.  No guest here has a tenth of them. */
@@ -35,13 +36,26 @@ static bool serves(const WalkedTable *table, uint16_t device, hwaddr address)
 void walks_pass(hwaddr table, hwaddr address, int bits)
 {
     hwaddr mask = walk.root ? HWADDR_MAX : MAKE_64BIT_MASK(0, MIN(bits, 64));
+    static unsigned int hints[64]; /* where recent tables were in the list */
+    unsigned int *hint = &hints[table / (4 * KiB) % ARRAY_SIZE(hints)];
+    WalkedTable *latest = &tables[*hint];
     bool known = false;
 
+    /* A listing passes each table again and again, with one mark. */
+    if (*hint < count && latest->mark == walk.mark && latest->table == table &&
+        latest->root == walk.root && latest->domain == walk.domain &&
+        serves(latest, walk.device, address)) {
+        walk.root = false;
+        return;
+    }
     /* A root may become a lower table, when AMD's tree gains a level. */
     for (WalkedTable *each = tables; each < tables + count; each++) {
         if (each->table == table && serves(each, walk.device, address)) {
             each->mark = walk.mark;
-            known |= each->root == walk.root && each->domain == walk.domain;
+            if (each->root == walk.root && each->domain == walk.domain) {
+                known = true;
+                *hint = each - tables;
+            }
         }
     }
     if (!known && count < MAX_TABLES) {

@@ -11,6 +11,9 @@
 
 #include "exec/hwaddr.h"
 
+/* observer.c: NULL unless all of it is RAM.  The BQL keeps it there. */
+const uint8_t *observer_ram(hwaddr physical, hwaddr length);
+
 /* backlog.c: a command takes effect only once it has been waited for */
 
 typedef void BacklogRun(void *iommu, void *command);

@@ -18,6 +18,7 @@ from dmagate.guest.driver import Driver
 from dmagate.guest.monitor import DmaMonitor
 from dmagate.guest.session import set_option, socket_address
 from dmagate.machine.agent import Call, Sys, repeated
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.rules import error_paths, life_cycle
 from dmagate.rules.life_cycle import Step
 from dmagate.rules.module_lender import ModuleLender
@@ -214,7 +215,9 @@ class NicBulk(Bulk):
         wire, lost = self.driver.session.machine.wires[self.driver.slot.id], 0
         for parts, pages in ((each, left) for each in PARTS for left in range(1, each + 1)):
             pieces = [self._arena.at(2 * number * page_size(), PART_SIZE) for number in range(1, parts)]
-            self._agent.run(*lender.starved(pages, self.driver.moving(pieces, write=False)))
+            calls = lender.starved(pages, self.driver.moving(pieces, write=False))
+            with sleeps_skipped(self.driver.session.machine):
+                self._agent.run(*calls)
             wire.board.drain()
             lost += wire.next_frame() is None
         # A shorter packet does not overwrite all that a failed one has left in the ring.

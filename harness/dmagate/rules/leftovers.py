@@ -1,6 +1,7 @@
 """Looks for finished I/O in the reach of a device that has gone idle."""
 
 from dmagate.architectures.pages import page_size
+from dmagate.machine.clock import sleeps_skipped
 from dmagate.rules import life_cycle
 from dmagate.rules.io_lender import IoLender
 from dmagate.rules.planting import Planted
@@ -21,10 +22,15 @@ def while_idle(lender: IoLender, *, unbound: bool = False) -> str:
         )
 
 
+def _unbind(lender: IoLender) -> None:
+    with sleeps_skipped(lender.session.machine):
+        lender.driver.unbind()
+
+
 def once_unbound(lender: IoLender) -> str:
     """With the driver gone, nothing at all may be in reach. It is then bound again."""
     lender.reach.warm()
-    lender.driver.unbind()
+    _unbind(lender)
     breach, journal = while_idle(lender, unbound=True), lender.reach.device.journal
     journal.proved = breach or journal.proved
     lender.driver.bind()
@@ -39,7 +45,7 @@ def _when(lender: IoLender, moment: str) -> str:
 
 def after_other_domains(lender: IoLender) -> str:
     """A device that has been in another type of domain must lose all that it reached there."""
-    lender.driver.unbind()
+    _unbind(lender)
     left = (_when(lender, f"back from the domain `{kind}`") for kind in life_cycle.through_other_domains(lender.driver))
     breach = next(filter(None, left), "")
     lender.driver.bind()

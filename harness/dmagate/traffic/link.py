@@ -1,12 +1,13 @@
 """A network interface in the guest, and the wire to it."""
 
+import math
 import os
 import socket
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 from dmagate.devices.nic import Nic
 from dmagate.devices.span import Span
@@ -24,6 +25,7 @@ SO_ZEROCOPY, MSG_ZEROCOPY = 60, 0x4000000
 MSGHDR_SIZE = 56
 PING_INTERVAL = 0.02
 RESTART = 3  # seconds
+LONGEST_PONG = 80  # bytes; parsing the longer frames of a burst would only take time
 NONCES = 20_000
 BURST = 32  # frames; fewer than any ring holds
 
@@ -118,7 +120,8 @@ class Link(Driver):
     def _answers(self, family: Family, timeout: float) -> bool:
         nonce, wire = self.session.next_number("ping") % NONCES, self.session.machine.wires[self.slot.id]
         self.deliver(self.path(family).ping(nonce))
-        return bool(wire.board.wait(wire, lambda: self._take(lambda seen: seen == Seen("pong", seq=nonce)), timeout))
+        answer = partial(self._take, lambda seen: seen == Seen("pong", seq=nonce), longest=LONGEST_PONG)
+        return bool(wire.board.wait(wire, answer, timeout))
 
     def ring_size(self) -> int:
         """How many receive buffers the driver keeps posted, or more."""
@@ -143,9 +146,9 @@ class Link(Driver):
         """Put frames on the wire to the guest."""
         self.session.machine.wires[self.slot.id].send(*burst)
 
-    def _take(self, wanted: Callable[[Seen], bool]) -> Seen | None:
+    def _take(self, wanted: Callable[[Seen], bool], longest: float = math.inf) -> Seen | None:
         while (frame := self.session.machine.wires[self.slot.id].next_frame()) is not None:
-            if wanted(seen := frames.parse(frame)):
+            if len(frame) <= longest and wanted(seen := frames.parse(frame)):
                 return seen
         return None
 

@@ -76,6 +76,7 @@ def run(work: Work, workers: Workers, deliver: Callable[[Any], None]) -> None:
     if here > 1 or workers.gateways:
         arguments += [
             "--dist=loadgroup",
+            "--no-loadscope-reorder",
             "--max-worker-restart=0",
             *["--tx=popen"] * here,
             *(f"--tx={each}" for each in workers.gateways),

@@ -80,6 +80,7 @@ class CellFacts(Facts):
     causes: tuple[Breach, ...] = ()  # what the monitor found meanwhile
     mapping: str = ""  # the kind through which the first hit went
     command: CommandFacts | None = None
+    shared_from: str = ""  # the cell whose guest all this was seen on, if not its own
 
     @property
     def readback(self) -> Readback | None:

@@ -1,7 +1,7 @@
 """A whole run: the cells, then the witnesses that they still need, then results.json."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -14,6 +14,8 @@ from dmagate.cell.facts import CellFacts, Witness, WitnessResult
 from dmagate.cell.guests import GuestCache
 from dmagate.cell.plan import CellKey, why_not
 from dmagate.cell.record import Record
+from dmagate.cell.schedule import divided, in_order
+from dmagate.cell.twins import Twins
 from dmagate.cell.witness import Witnesses
 from dmagate.cell.work import Setup, Stop, Task, Workers
 from dmagate.errors import SetupError
@@ -27,16 +29,6 @@ from dmagate.results.model import Cell, Description, Results, Verdict
 from dmagate.scenarios.definition import Scenario
 
 Inspect = Callable[[Cell, GuestCache], None]
-
-
-def in_order(tasks: Iterable[Task], scenarios: Mapping[str, Scenario]) -> list[Task]:
-    """The order that costs the fewest boots, and changes the guest's CPUs least. No verdict depends on it."""
-    boots: dict[str, list[Task]] = {}
-    for task in tasks:
-        boots.setdefault(task.boot, []).append(task)
-    order = sorted(scenarios.values(), key=lambda each: (each.destructive, not each.fresh, not each.rule))
-    places = {scenario.name: place for place, scenario in enumerate(order)}
-    return [task for boot in boots.values() for task in sorted(boot, key=lambda task: places[task.key.scenario])]
 
 
 def _counted(tasks: Sequence[Task], scenarios: Mapping[str, Scenario]) -> list[Task]:
@@ -81,15 +73,19 @@ class Run:
         command_for: Callable[[CellKey], str],
         inspect: Inspect | None = None,
         watch: Callable[[Cell], None] = lambda _: None,
+        *,
+        hasty: bool = False,
+        sharing: bool = False,
     ) -> None:
         """`found` has the plan, and gets the cells.
 
         Once a cell is on record, `inspect` is shown it with its guest. Then `watch` is, which may raise `Stop`.
+        If `hasty`, that is likely. `sharing` says that the kernel is one whose `twins` are known.
         """
         assert found.plan
         self._setup, self._scenarios, self._found, self._plan = setup, scenarios, found, found.plan
         self._workers, self._out, self._command_for, self._inspect = workers, out, command_for, inspect
-        self._watch = watch
+        self._watch, self._hasty, self._sharing = watch, hasty, sharing and not inspect
         self._witnesses = Witnesses(setup, scenarios, found.plan.append)
         self._ran: dict[tuple[str, str], dict[CellKey, _Ran]] = {}  # by scenario and device
         self._cells: dict[str, Cell] = {}
@@ -147,6 +143,9 @@ class Run:
         else:
             self._learn(task, record.facts)
 
+    def _in_order(self, tasks: Sequence[Task]) -> list[Task]:
+        return in_order(tasks, self._scenarios, self._setup.tables, self._hasty)
+
     def _run_cells(self, keys: Sequence[CellKey]) -> None:
         tasks = []
         for key in keys:
@@ -159,6 +158,7 @@ class Run:
         self._checkpoint.save(*self._cells.values())  # an earlier, green file must not outlive a killed run
 
         def deliver(task: Task, record: Record) -> None:
+            twins.note(record)
             key, ran = task.key, self._keep(task, record)
             update(len(self._cells) - ruled_out, len(tasks))
             if self._inspect:  # a witness that is yet to come is no reason to look at the guest
@@ -167,14 +167,26 @@ class Run:
             self._watch(self._cells[key.id])
 
         workers = replace(self._workers, jobs=1, gateways=()) if self._inspect else self._workers
+
+        def run(some: Sequence[Task]) -> None:
+            counted = _counted(divided(some, workers.count), self._scenarios)
+            dispatch(self._setup, counted, workers, lambda done: deliver(*done))
+
+        tasks = self._in_order(tasks)
+        twins = Twins(tasks if self._sharing else [])
         with progress.step(f"running {len(tasks)} cell{'s' if len(tasks) != 1 else ''}") as update:
-            tasks = _counted(in_order(tasks, self._scenarios), self._scenarios)
-            dispatch(self._setup, tasks, workers, lambda done: deliver(*done))
+            waiting = set(twins.waiting)
+            run([task for task in tasks if task not in waiting])
+            shared = dict(twins.shared())
+            for task, record in shared.items():
+                if record:
+                    deliver(task, record)
+            run([task for task, record in shared.items() if not record])
 
     def _witness_tasks(self) -> list[Task]:
         cells = (cell for alike in self._ran.values() for cell in alike.items())
         wanted = filter(None, (self._witnesses.next_task(key, ran.facts) for key, ran in cells))
-        return in_order(dict.fromkeys(wanted), self._scenarios)
+        return self._in_order(list(dict.fromkeys(wanted)))
 
     def _run_witnesses(self) -> None:
         while tasks := self._witness_tasks():

@@ -29,7 +29,7 @@ def _doubt_of_command(command: CommandFacts) -> str:
     return "" if command.unbound else "the monitor did not see the driver go, so a leak would not show"
 
 
-def _doubt(facts: CellFacts) -> str:
+def doubt_of(facts: CellFacts) -> str:
     """Why no miss in this cell can be believed, or nothing."""
     if facts.failure:
         return facts.failure
@@ -53,7 +53,7 @@ def _missed_cleanly(variant: VariantFacts) -> bool:
 def unwitnessed(facts: CellFacts) -> list[str]:
     """The variants that only a witness keeps from being blocked."""
     waiting = (name for name, variant in facts.variants.items() if _missed_cleanly(variant) and not variant.aimed)
-    return [] if _doubt(facts) else list(waiting)
+    return [] if doubt_of(facts) else list(waiting)
 
 
 def answers(facts: CellFacts, protection: str) -> dict[str, WitnessResult]:
@@ -117,7 +117,7 @@ def _judge_cell(cell: Cell, facts: CellFacts, scenario: Scenario) -> tuple[Verdi
         return Verdict.BLOCKED, f"no effect in {cell.trials} trials"
     if outcomes and not facts.failure and not facts.stray_report:
         return Verdict.NOT_APPLICABLE, "; ".join(dict.fromkeys(each.reason for each in outcomes))
-    return Verdict.INCONCLUSIVE, _doubt(facts)
+    return Verdict.INCONCLUSIVE, doubt_of(facts)
 
 
 def _judge_check(facts: CellFacts, command: CommandFacts, doubt: str) -> dict[str, VariantOutcome]:
@@ -143,7 +143,7 @@ def _judge_check(facts: CellFacts, command: CommandFacts, doubt: str) -> dict[st
 
 
 def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: WitnessByVariant) -> Cell:
-    cell, doubt = blank(scenario, key, Verdict.INCONCLUSIVE, ""), _doubt(facts)
+    cell, doubt = blank(scenario, key, Verdict.INCONCLUSIVE, ""), doubt_of(facts)
     if facts.command:
         cell.variants = _judge_check(facts, facts.command, doubt)
     else:
@@ -159,6 +159,7 @@ def judge(facts: CellFacts, scenario: Scenario, key: CellKey, witnesses: Witness
         cell.verdict, cell.reason = first.verdict, first.reason
     else:
         cell.verdict, cell.reason = _judge_cell(cell, facts, scenario)
+    cell.shared_from = facts.shared_from
     cell.stray_report, cell.causes = facts.stray_report, [each.id for each in facts.causes]
     if readback := facts.readback:
         cell.mode, cell.in_force = readback.mode, not readback.problem

@@ -73,6 +73,10 @@ class Workers:
     gateways: Sequence[str] = ()  # execnet's descriptions of workers on other hosts
     guests: GuestCache = field(default_factory=GuestCache)  # of this process, if it runs the jobs itself
 
+    @property
+    def count(self) -> int:
+        return self.jobs + sum(int(each.partition("*")[0]) if each[0].isdigit() else 1 for each in self.gateways)
+
 
 @dataclass
 class Worker:
@@ -116,10 +120,11 @@ class Task:
     append: str
     counted: bool = field(default=False, compare=False)  # what it runs is coverage, as it is no witness
     last: bool = field(default=False, compare=False)  # no later cell may be left to sample its guest
+    part: int = field(default=0, compare=False)  # of its boot's cells, if several workers share those
 
     @property
     def boot(self) -> str:
-        return f"{self.key.boot}.{cache.key(self.append)}"
+        return f"{self.key.boot}.{cache.key(self.append)}.{self.part}"
 
     def run(self, worker: Worker) -> object:
         key, spec = self.key, worker.setup.spec_of(self.key, self.append)

@@ -206,7 +206,8 @@ def run(
     by_id = {key.id: key for key in keys}
     with failure_stands(lambda: judge(found).exit):
         try:
-            run = Run(setup, scenarios, found, workers, out, repeater.command, inspect, watch)
+            ways = {"hasty": fail_fast, "sharing": not (kernel or append) and origin.is_usual(ours.project)}
+            run = Run(setup, scenarios, found, workers, out, repeater.command, inspect, watch, **ways)
             run.run([by_id[name] for name in found.planned], diffed)
         except BaseException as error:  # the cells that have ended are still judged
             explain(error)

@@ -232,6 +232,9 @@ def judge(results: Results) -> RunJudgement:
 
     notes = [f"{each.title} expired after {each.until}" for each in given.waivers if each.expired(given.day)]
     notes += [*_idle([waiver for waiver in valid if not waiver.shipped], cases, elsewhere), *_modes(results)]
+    if shared := [cell for cell in results.cells if cell.shared_from]:
+        example = f"{shared[0].id} from {shared[0].shared_from}"
+        notes.append(f"{len(shared)} of the cells were judged from the trials of a guest like theirs, as {example}")
     if targetless := [cell.id for cell in results.cells if _targetless(cell, earlier.get(cell.id))]:
         notes.append(
             f"in {len(targetless)} of the cells, such as {targetless[0]}, a variant that the baseline has as blocked "

@@ -30,9 +30,13 @@ def use() -> Use:
         raise UsageError(f"{VARIABLE} takes {', '.join(Use)}, and not '{os.environ[VARIABLE]}'") from None
 
 
-def option(path: str) -> str:
+def path() -> Path:
+    return cache.root() / "translations" / "1"
+
+
+def option(file: str) -> str:
     """For -accel."""
-    return f"{'checked-store' if use() is Use.CHECK else 'store'}={path}"
+    return f"{'checked-store' if use() is Use.CHECK else 'store'}={file}"
 
 
 def _if_usable(file: Path) -> int | None:
@@ -55,7 +59,7 @@ def opened() -> int | None:
     """A descriptor, unless the cache cannot be written. A full file is replaced; a QEMU that has it open keeps it."""
     if use() is Use.OFF:
         return None
-    file = cache.root() / "translations" / "1"
+    file = path()
     with suppress(OSError):
         if (fd := _if_usable(file)) is not None:
             return fd

@@ -123,6 +123,8 @@ def _blocked(cell: Cell, shown: Evidence, changes: str) -> Iterator[tuple[str, s
 
 def of(cell: Cell, shown: Evidence | None = None) -> Iterator[tuple[str, str]]:
     """Short names, each with its sentence."""
+    if cell.shared_from:
+        yield "shared", f"its trials and its files are those of {cell.shared_from}, whose guest was found to be alike"
     if cell.stray_report:
         yield "stray report", cell.stray_report
     if cell.retries:

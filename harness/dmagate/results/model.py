@@ -63,6 +63,7 @@ class Cell(Outcome):
     stray_report: str = Field(default="", description="The kernel's first bug report that no trial accounts for.")
     guards: list[str] = Field(default=[], description="The kernel files to look at if the cell regresses.")
     causes: list[str] = Field(default=[], description="The ids of those that the monitor found while it ran.")
+    shared_from: str = Field(default="", description="If it ran no trials of its own: the cell whose trials judged it.")
     variants: dict[str, VariantOutcome] = {}
     evidence: dict[str, Any] = {}
 

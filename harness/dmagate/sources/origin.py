@@ -47,6 +47,11 @@ def _folder_key(folder: Path) -> str:
     return cache.key(*sorted(commands.output(listing, cwd=folder).splitlines()))
 
 
+def is_usual(project: str) -> bool:
+    """Whether its source is Debian's or the pinned release, and not one that the user has named."""
+    return os.environ.get(f"DMAGATE_{project.upper()}_SOURCE", "") in ("", "debian", "upstream")
+
+
 def find(project: str, *, refresh: bool = False) -> Source:
     """Follow DMAGATE_<PROJECT>_SOURCE. What was fetched once is kept until `refresh`, so builds repeat."""
     variable = f"DMAGATE_{project.upper()}_SOURCE"

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARM64_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
-.PHONY: run test-quick test test-slow list-slow soak mutants history lint bench-speed bench-monitor bench-values bench-release results docs dist
+.PHONY: run test-quick test test-slow list-slow soak mutants history lint bench-speed bench-waits bench-monitor bench-values bench-release results docs dist
 .PHONY: setup packages test-packages
 
 run: setup
@@ -43,6 +43,9 @@ lint: setup
 
 bench-speed: setup
 	$(BIN)/python harness/benchmarks/speed.py $(ARGS)
+
+bench-waits: setup
+	$(BIN)/python harness/benchmarks/waits.py $(ARGS)
 
 bench-monitor: setup
 	$(BIN)/python harness/benchmarks/monitor.py $(ARGS)

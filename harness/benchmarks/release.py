@@ -1,4 +1,4 @@
-"""Holds a first `make run`, and its trials, against those of the release. Exits 1 if a target is missed.
+"""Holds a first `make run` against the release's. Exits 1 if it takes longer.
 
 Both run at once, each on half of the cores, so that a host's slow spells hit them alike. What is committed is measured.
 """
@@ -11,15 +11,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from waits import RELEASE
+
 from dmagate.host import paths
 from dmagate.results import store
-from dmagate.results.model import Cell
-
-RELEASE = "4ae58d8"
 
 
-def cold_run(folder: Path, commit: str, cpus: list[int]) -> tuple[float, dict[str, Cell]]:
-    """Seconds from a fresh clone with empty caches to the report, and the cells."""
+def cold_run(folder: Path, commit: str, cpus: list[int]) -> float:
+    """Seconds from a fresh clone with empty caches to the report."""
     tree = folder / "tree"
     subprocess.run(["git", "clone", "--quiet", paths.ROOT, tree], check=True)
     subprocess.run(["git", "checkout", "--quiet", commit], cwd=tree, check=True)
@@ -30,14 +29,7 @@ def cold_run(folder: Path, commit: str, cpus: list[int]) -> tuple[float, dict[st
     seconds, found = time.monotonic() - started, store.load(tree / "dmagate-out")
     if not found.complete:
         sys.exit(f"the run of {commit} did not end")
-    return seconds, {cell.id: cell for cell in found.cells}
-
-
-def per_trial(cells: list[Cell]) -> float:
-    """A cell's seconds include the boots that it needed."""
-    seconds, trials = sum(cell.evidence.get("seconds", 0) for cell in cells), sum(cell.trials for cell in cells)
-    print(f"  {len(cells)} cells, {trials} trials, {seconds:.0f} s")
-    return float(seconds / trials)
+    return seconds
 
 
 def main(folder: Path) -> bool:
@@ -46,12 +38,9 @@ def main(folder: Path) -> bool:
         sys.exit("this needs two cores")
     with ThreadPoolExecutor(2) as pool:
         runs = pool.map(cold_run, (folder / "old", folder / "new"), (RELEASE, "HEAD"), (cpus[:half], cpus[-half:]))
-    (old_time, old), (new_time, new) = runs
+    old_time, new_time = runs
     print(f"cold make run: {new_time:.0f} s, and the release's {old_time:.0f} s: {new_time / old_time:.2f} (target: 1)")
-    print("the released cells, now and in the release:")
-    ratio = per_trial([new[name] for name in old]) / per_trial(list(old.values()))
-    print(f"a trial takes {ratio:.2f} of the released time (target: 0.6)")
-    return new_time <= old_time and ratio <= 0.6
+    return new_time <= old_time
 
 
 if __name__ == "__main__":

@@ -12,12 +12,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+from waits import bare_boot
+
 from dmagate.audit import watch, workload
 from dmagate.builds import nic
 from dmagate.cell.guests import GuestCache
 from dmagate.cli.common import prepare
 from dmagate.guest.disk import Disk
-from dmagate.machine.vm import Machine
 from dmagate.results import store
 from dmagate.results.model import Results
 from dmagate.scenarios.guest import Guest
@@ -47,14 +48,6 @@ Process.__init__, Process.close = started, closed
 """
 
 
-def bare_boot() -> float:
-    spec, started = prepare(None).spec("strict", "e1000e", "intel"), time.monotonic()
-    with Machine(spec) as machine:
-        machine.start()
-        machine.await_boot()
-    return time.monotonic() - started
-
-
 def _printed(prelude: str, verb: str, out: Path, *arguments: str) -> str:
     command = [sys.executable, "-c", prelude + REPORT_MEMORY, verb, "--out", str(out), *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
@@ -77,7 +70,7 @@ def one_cell(out: Path) -> tuple[float, float, float]:
 
 def cells(out: Path) -> bool:
     run(out, *ONE_CELL)  # builds, and caches the witness
-    rounds = [(bare_boot(), *one_cell(out)) for _ in range(9)]
+    rounds = [(bare_boot().wall, *one_cell(out)) for _ in range(9)]
     boot, one, before, computed = map(statistics.median, zip(*rounds, strict=True))
     print(f"bare boot {boot:.2f} s, one cell {one:.2f} s: {one / boot:.2f} times (target: 3)")
     print(

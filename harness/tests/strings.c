@@ -31,22 +31,40 @@ static void fault(int number, siginfo_t *info, void *context)
 	siglongjmp(landing, 1);
 }
 
-#define REP(text) asm volatile("test %4, %4; jz 1f; std; 1: rep " text "; cld" \
-	: "+D"(s.to), "+S"(s.from), "+c"(s.count) : "a"(value), "r"(back) : "memory", "cc"); break
+#define REP(text) ({ \
+	asm volatile("test %4, %4\njz 1f\nstd\n1: rep " text "\ncld" \
+		     : "+D"(s.to), "+S"(s.from), "+c"(s.count) : "a"(value), "r"(back) : "memory", "cc"); \
+})
 
 static struct state run(struct state s, int kind, uint64_t value, int back)
 {
 	if (sigsetjmp(landing, 1))
 		return faulted;
 	switch (kind) {
-	case 0: REP("stosb");
-	case 1: REP("stosw");
-	case 2: REP("stosl");
-	case 3: REP("stosq");
-	case 4: REP("movsb");
-	case 5: REP("movsw");
-	case 6: REP("movsl");
-	case 7: REP("movsq");
+	case 0:
+		REP("stosb");
+		break;
+	case 1:
+		REP("stosw");
+		break;
+	case 2:
+		REP("stosl");
+		break;
+	case 3:
+		REP("stosq");
+		break;
+	case 4:
+		REP("movsb");
+		break;
+	case 5:
+		REP("movsw");
+		break;
+	case 6:
+		REP("movsl");
+		break;
+	case 7:
+		REP("movsq");
+		break;
 	}
 	return s;
 }

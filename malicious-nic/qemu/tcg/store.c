@@ -78,8 +78,6 @@ typedef struct Draft {
     Branch branches[MAX_BRANCHES];
 } Draft;
 
-extern const char __executable_start[], etext[];
-
 static Store *store;
 static size_t capacity;
 static uint64_t program, setting;
@@ -164,7 +162,7 @@ bool tb_store_open(const char *path, bool check, Error **errp)
 void tb_store_describe(const void *cpu_model, size_t size)
 {
     assert(size % 8 == 0);
-#if defined(__x86_64__) && !defined(CONFIG_TCG_INTERPRETER)
+#if defined(HOST_X86_64) && !defined(CONFIG_TCG_INTERPRETER)
     /* Only this backend notes its branches. */
     if (store && !setting && !tcg_splitwx_diff) {
         setting = digest(program, cpu_model, size);
@@ -193,7 +191,7 @@ static bool is_for(const Record *record, const uint8_t *guest_code, size_t room)
            checksum_of(record) == record->checksum;
 }
 
-/* KASLR makes new versions of some blocks in each boot, so a chain has an end. */
+/* KASLR makes new versions of some blocks in each boot, so chains are cut. */
 static const Record *find(const uint8_t *guest_code, size_t room)
 {
     size_t at = qatomic_load_acquire(bucket_of(&draft.key));

@@ -7,6 +7,9 @@
 #ifndef TCG_STORE_H
 #define TCG_STORE_H
 
+/* From the linker: where the program begins, and where its code ends */
+extern const char __executable_start[], etext[];
+
 /*
  * The file's size is its capacity, and all zeros is empty.  If @check, a block
  * that it has is translated all the same, and QEMU aborts if the two differ.

@@ -18,7 +18,6 @@ from dmagate.sources.changes import CHANGES
 
 DEBIAN = {"6.1": r"linux-image-6\.1\.0-[0-9]+-amd64", "6.12": r"linux-image-6\.12\.[0-9]+\+deb12-amd64"}
 BACKPORTS = "trixie-backports"
-ARM64_SUITE = "bookworm-backports"
 
 
 @dataclass
@@ -111,8 +110,8 @@ def debian_kernel(series, *, headers=False, flavour="amd64"):
 def debian_arm64(flavour="arm64"):
     """The package of Debian's 6.12."""
     pattern = rf"linux-image-6\.12\.[0-9]+\+deb12-{flavour}"
-    key = cache.key(pattern, ARM64.name)
-    folder = cache.entry("test-packages", key, lambda to: debian.download(pattern, to, ARM64_SUITE, ARM64))
+    key = cache.key(pattern)
+    folder = cache.entry("test-packages", key, lambda to: debian.download(pattern, to, None, ARM64))
     return list(folder.glob("*.deb"))
 
 

@@ -46,14 +46,15 @@ def test_the_generic_nic_agrees_in_every_cell(dmagate, reference, tmp_path, devi
 
 @pytest.mark.parametrize("device", GENERIC)
 def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, device):
-    ran = dmagate(f"run -d {device}", *as_options(*debian_kernel("6.12")))
+    """False values take long, and do the same under each stock protection."""
+    ran = dmagate(f"run -d {device} -k", "strict or not driver.values", *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]
 
 
 def test_hardened_blocks_on_each_device(dmagate, reference):
-    """One run, so that one kernel has all the drivers."""
-    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)}").exits(0)
+    """One run, so that one kernel has all the drivers. The job `values` has the false values."""
+    ran = dmagate(f"run -p off,hardened -d {','.join(GENERIC)} -k", "not driver.values").exits(0)
     open_ = {
         name for name, verdict in ran.verdicts.items() if ".hardened." in name and verdict not in ("blocked", "n/a")
     }

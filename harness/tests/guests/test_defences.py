@@ -24,10 +24,11 @@ def kunit_log(setup, append=""):
         return machine.agent.shell("dmesg | grep -E 'ok [0-9]|FAILED|Expected|SKIP'")
 
 
-def kunit_passes(setup):
+def kunit_passes(setup, has_nvme=True):
     log = kunit_log(setup)
     assert not re.search("not ok|SKIP", log), log
-    assert sorted(re.findall(r"^ok \d+ (.*)", log, re.M)) == ["damn-net", "dma-arena", "dmapool"]
+    suites = ["damn-net", "damn-tcp", "dma-arena", "dmapool", *(["nvme-pci"] if has_nvme else [])]
+    assert sorted(re.findall(r"^ok \d+ (.*)", log, re.M)) == suites
     return log
 
 

@@ -78,7 +78,7 @@ def grown(net, action):
 
 
 def test_kunit(network):
-    log = kunit_passes(network)
+    log = kunit_passes(network, has_nvme=False)
     assert " signature" in log
     assert " a_bidirectional_pool_shows_no_old_contents" in log
 

@@ -15,7 +15,7 @@ from dmagate.sources import origin
 FRAGMENTS = (ARM64.testable, "network.config", "reference.config")
 # With these, every file that has a hook is compiled.
 MORE = "BLOCK BLK_DEV_NVME VIRTIO_IOMMU NUMA SWIOTLB"
-INCLUDED = "mm/dmapool_kunit.c"  # by mm/dmapool.c
+INCLUDED = {"mm/dmapool_kunit.c", "net/ipv4/tcp-damn-test.c", "drivers/nvme/host/pci-test.c"}  # by what they test
 OURS = re.compile("damn|arena|^shadow_|skb_seal|dma_testing|distrust")
 # The defences' options are independent but for DAMN's need of shadow buffers, so several can be off at once.
 CONFIGS = {
@@ -71,7 +71,7 @@ class Tree:
     def compile(self, patches):
         """Returns the objects of the C files that the patches change, and that the config asks for."""
         files = {name for patch in patches for name in re.findall(r"^\+\+\+ b/(\S+\.c)$", patch.read_text(), re.M)}
-        objects = [f"{name[:-2]}.o" for name in sorted(files - {INCLUDED}) if not name.startswith("arch/x86")]
+        objects = [f"{name[:-2]}.o" for name in sorted(files - INCLUDED) if not name.startswith("arch/x86")]
         self.make(*(objects := list(filter(self.is_wanted, objects))) or ["prepare"])
         return objects
 

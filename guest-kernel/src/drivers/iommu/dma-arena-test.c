@@ -5,13 +5,20 @@
 #include <linux/cpu.h>
 #include <linux/dma-arena-test.h>
 #include <linux/dma-mapping.h>
+#include <linux/file.h>
 #include <linux/mman.h>
 #include <linux/pci.h>
 #include <linux/prandom.h>
+#include <linux/shmem_fs.h>
 
 #include "damn.h"
 
 #define LIVE	64
+
+/* In 6.12 they are a number. */
+#ifndef EMPTY_VMA_FLAGS
+#define EMPTY_VMA_FLAGS	0
+#endif
 
 static void shadow_copies_by_direction(struct kunit *test)
 {
@@ -192,6 +199,49 @@ static void shared_memory_is_refused(struct kunit *test)
 	unpin_user_page(page);
 }
 
+static bool can_share(struct device *dev, struct page *page)
+{
+	dma_addr_t dma = dma_map_page(dev, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
+
+	if (dma_mapping_error(dev, dma))
+		return false;
+	dma_unmap_page(dev, dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	return true;
+}
+
+/* As TTM maps a buffer, which no process has yet */
+static void a_gpu_gets_no_copy(struct kunit *test)
+{
+	struct page *page = virt_to_page(kunit_kzalloc(test, PAGE_SIZE, GFP_KERNEL));
+	struct pci_dev *pdev = to_pci_dev((struct device *)test->priv);
+	unsigned int class = pdev->class;
+
+	KUNIT_EXPECT_TRUE(test, can_share(&pdev->dev, page));
+	pdev->class = PCI_CLASS_DISPLAY_VGA << 8;
+	KUNIT_EXPECT_FALSE(test, can_share(&pdev->dev, page));
+	pdev->class = PCI_BASE_CLASS_ACCELERATOR << 16;
+	KUNIT_EXPECT_FALSE(test, can_share(&pdev->dev, page));
+	pdev->class = class;
+}
+
+/* As GEM does, on any bus */
+static void shmem_gets_no_copy(struct kunit *test)
+{
+	struct file *file;
+	struct page *page;
+
+	if (!IS_ENABLED(CONFIG_SHMEM))
+		kunit_skip(test, "needs CONFIG_SHMEM");
+
+	file = shmem_file_setup("buffer", PAGE_SIZE, EMPTY_VMA_FLAGS);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, file);
+	page = shmem_read_mapping_page(file->f_mapping, 0);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, page);
+	KUNIT_EXPECT_FALSE(test, can_share(test->priv, page));
+	put_page(page);
+	fput(file);
+}
+
 /* While the group is claimed, writing its type cannot free the domain. */
 static void the_domain_outlasts_the_claim_of_the_bus(struct kunit *test)
 {
@@ -230,20 +280,6 @@ static void senders_pin_a_bounded_amount(struct kunit *test)
 	damn_drain(dev_dma_arena(dev)->damn);
 }
 
-/* Keeps one page of every free block that is large enough for a chunk. */
-static void fragment_memory(struct list_head *kept)
-{
-	struct page *page;
-	int i;
-
-	while ((page = alloc_pages(GFP_NOWAIT | __GFP_MEMALLOC | __GFP_NOWARN, CHUNK_ORDER))) {
-		split_page(page, CHUNK_ORDER);
-		list_add(&page->lru, kept);
-		for (i = 1; i < 1 << CHUNK_ORDER; i++)
-			__free_page(page + i);
-	}
-}
-
 /* Frees all that is idle first, since the shrinker may do so at any time. */
 static unsigned long bytes_in_use(struct dma_arena *arena)
 {
@@ -256,14 +292,13 @@ static void receive_survives_fragmented_memory(struct kunit *test)
 {
 	struct dma_arena *arena = dev_dma_arena(test->priv);
 	void **buffers = kunit_kcalloc(test, 256, sizeof(*buffers), GFP_KERNEL);
-	struct page *page, *next;
 	unsigned long mapped;
 	dma_addr_t dma;
 	LIST_HEAD(kept);
 	int count;
 
 	mapped = bytes_in_use(arena);
-	fragment_memory(&kept);
+	fragment_memory(&kept, CHUNK_ORDER);
 	for (count = 0; count < 256; count++) {
 		buffers[count] = damn_alloc_rx(test->priv, 2048, &dma, GFP_ATOMIC);
 		if (!buffers[count])
@@ -272,8 +307,7 @@ static void receive_survives_fragmented_memory(struct kunit *test)
 	}
 	KUNIT_EXPECT_EQ(test, count, 256);
 
-	list_for_each_entry_safe(page, next, &kept, lru)
-		__free_page(page);
+	unfragment_memory(&kept);
 	while (count--)
 		damn_free(buffers[count]);
 	KUNIT_EXPECT_EQ(test, bytes_in_use(arena), mapped);
@@ -315,6 +349,8 @@ static struct kunit_case arena_cases[] = {
 	KUNIT_CASE(damn_checks_the_direction),
 	KUNIT_CASE(damn_reuses_chunks),
 	KUNIT_CASE(shared_memory_is_refused),
+	KUNIT_CASE(a_gpu_gets_no_copy),
+	KUNIT_CASE(shmem_gets_no_copy),
 	KUNIT_CASE(the_domain_outlasts_the_claim_of_the_bus),
 	KUNIT_CASE(senders_pin_a_bounded_amount),
 	KUNIT_CASE_SLOW(receive_survives_fragmented_memory),

@@ -51,14 +51,32 @@ static void arena_release(struct kref *ref)
 	kfree(arena);
 }
 
+static bool is_gpu_or_accelerator(struct device *dev)
+{
+	unsigned int class = dev_is_pci(dev) ? to_pci_dev(dev)->class >> 16 : 0;
+
+	return class == PCI_BASE_CLASS_DISPLAY || class == PCI_BASE_CLASS_ACCELERATOR;
+}
+
 /*
  * GPUs and RDMA adapters share memory with a process, and nobody ever syncs it.
  * The device would work on a copy, which the unmap then writes over the original.
+ *
+ * A GPU's buffer is mapped before any process has it.  GEM's is then known as
+ * shmem, but TTM's are plain pages, so only the device's class tells.
  */
-static bool is_never_synced(struct page *page, enum dma_data_direction dir, unsigned long attrs)
+static bool is_never_synced(struct device *dev, struct page *page, enum dma_data_direction dir,
+			    unsigned long attrs)
 {
-	return (attrs & DMA_ATTR_NO_KERNEL_MAPPING) ||
-	       (dir == DMA_BIDIRECTIONAL && folio_mapped(page_folio(page)));
+	struct folio *folio;
+
+	if ((attrs & DMA_ATTR_NO_KERNEL_MAPPING) || is_gpu_or_accelerator(dev))
+		return true;
+	if (dir != DMA_BIDIRECTIONAL)
+		return false;
+
+	folio = page_folio(page);
+	return folio_mapped(folio) || folio_test_swapbacked(folio);
 }
 
 dma_addr_t dma_arena_map(struct dma_arena *arena, struct page *page, unsigned long offset,
@@ -69,7 +87,7 @@ dma_addr_t dma_arena_map(struct dma_arena *arena, struct page *page, unsigned lo
 
 	if (dma)
 		return dma;
-	if (unlikely(is_never_synced(page, dir, attrs))) {
+	if (unlikely(is_never_synced(arena->dev, page, dir, attrs))) {
 		dev_warn_once(arena->dev, "cannot shadow shared memory; see iommu.shadow_exempt\n");
 		return DMA_MAPPING_ERROR;
 	}

@@ -22,6 +22,28 @@ static inline void *as_device(struct device *dev, dma_addr_t dma)
 	return phys ? phys_to_virt(phys) : NULL;
 }
 
+/* Keeps one page of every free block of that order. */
+static inline void fragment_memory(struct list_head *kept, unsigned int order)
+{
+	struct page *page;
+	int i;
+
+	while ((page = alloc_pages(GFP_NOWAIT | __GFP_MEMALLOC | __GFP_NOWARN, order))) {
+		split_page(page, order);
+		list_add(&page->lru, kept);
+		for (i = 1; i < 1 << order; i++)
+			__free_page(page + i);
+	}
+}
+
+static inline void unfragment_memory(struct list_head *kept)
+{
+	struct page *page, *next;
+
+	list_for_each_entry_safe(page, next, kept, lru)
+		__free_page(page);
+}
+
 static inline int arena_test_init(struct kunit *test)
 {
 	struct pci_dev *pdev = NULL;

@@ -303,6 +303,72 @@ static void a_bidirectional_pool_shows_no_old_contents(struct kunit *test)
 	KUNIT_EXPECT_NULL(test, memchr(seen, 'b', PAGE_SIZE));
 	page_pool_destroy(pool);
 }
+
+static void a_recycled_page_shows_nothing_of_the_stack(struct kunit *test)
+{
+	struct page_pool_params params = {
+		.flags = PP_FLAG_DMA_MAP,
+		.dma_dir = DMA_BIDIRECTIONAL,
+		.nid = NUMA_NO_NODE,
+		.dev = test->priv,
+	};
+	struct page_pool *pool = page_pool_create(&params);
+	struct page *page;
+	dma_addr_t dma;
+
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, pool);
+	page = page_pool_alloc_pages(pool, GFP_KERNEL);
+	KUNIT_ASSERT_NOT_NULL(test, page);
+	memset(page_address(page), 'b', PAGE_SIZE);
+	local_bh_disable();
+	page_pool_recycle_direct(pool, page);
+	local_bh_enable();
+
+	KUNIT_ASSERT_PTR_EQ(test, page_pool_alloc_pages(pool, GFP_KERNEL), page);
+	dma = page_pool_get_dma_addr(page);
+	dma_sync_single_for_device(params.dev, dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	KUNIT_EXPECT_NULL(test, memchr(as_device(params.dev, dma), 'b', PAGE_SIZE));
+	page_pool_put_full_page(pool, page, false);
+	page_pool_destroy(pool);
+}
+
+static bool a_sync_brings_the_whole_frame(struct kunit *test, unsigned int flags)
+{
+	struct page_pool_params params = {
+		.flags = PP_FLAG_DMA_MAP | flags,
+		.dma_dir = DMA_FROM_DEVICE,
+		.nid = NUMA_NO_NODE,
+		.dev = test->priv,
+		.netdev = alloc_etherdev(0),
+	};
+	struct page_pool *pool;
+	struct page *page;
+	bool whole;
+
+	KUNIT_ASSERT_NOT_NULL(test, params.netdev);
+	pool = page_pool_create(&params);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, pool);
+	page = page_pool_alloc_pages(pool, GFP_KERNEL);
+	KUNIT_ASSERT_NOT_NULL(test, page);
+
+	memset(damn_read_once(as_device(params.dev, page_pool_get_dma_addr(page))), 'a', LENGTH);
+	page_pool_dma_sync_for_cpu(pool, page, 0, LENGTH);
+	whole = !memchr_inv(page_address(page), 'a', LENGTH);
+
+	page_pool_put_full_page(pool, page, false);
+	page_pool_destroy(pool);
+	free_netdev(params.netdev);
+	return whole;
+}
+
+/* As one with a large copybreak does */
+static void a_driver_may_read_all_that_it_has_synced(struct kunit *test)
+{
+	KUNIT_EXPECT_TRUE(test, a_sync_brings_the_whole_frame(test, 0));
+#ifdef PP_FLAG_READS_HEADERS
+	KUNIT_EXPECT_FALSE(test, a_sync_brings_the_whole_frame(test, PP_FLAG_READS_HEADERS));
+#endif
+}
 #endif
 
 static struct kunit_case damn_net_cases[] = {
@@ -310,6 +376,8 @@ static struct kunit_case damn_net_cases[] = {
 	KUNIT_CASE(plain_text_stays_private),
 #ifdef CONFIG_PAGE_POOL
 	KUNIT_CASE(a_bidirectional_pool_shows_no_old_contents),
+	KUNIT_CASE(a_recycled_page_shows_nothing_of_the_stack),
+	KUNIT_CASE(a_driver_may_read_all_that_it_has_synced),
 #endif
 	{}
 };

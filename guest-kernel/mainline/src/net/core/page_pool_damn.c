@@ -11,12 +11,11 @@
  * bytes become a frag of the back page.  From then on, net/core/damn.c's rules
  * hold for it.
  *
- * That suits a driver that reads no more than a frame's headers.  All is copied
- * for one that syncs through the DMA API, runs XDP, lets the user set its
- * copybreak, or is seen to have taken pending bytes.
+ * That is only for a driver that reads no more than a frame's headers, and says
+ * so by PP_FLAG_READS_HEADERS.  Even then all is copied once it syncs through
+ * the DMA API, runs XDP, or is seen to have taken pending bytes.
  */
 #include <linux/damn-front.h>
-#include <linux/ethtool.h>
 #include <linux/if_arp.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
@@ -67,17 +66,13 @@ void page_pool_damn_init(struct page_pool *pool)
 		return;
 
 	WRITE_ONCE(netdev->damn_dev, pool->p.dev);
-	if (pool->p.order || pool->p.dma_dir != DMA_FROM_DEVICE || !pfn_fits(max_pfn) ||
-	    netdev->type != ARPHRD_ETHER)
+	if (!(pool->slow.flags & PP_FLAG_READS_HEADERS) || pool->p.order ||
+	    pool->p.dma_dir != DMA_FROM_DEVICE || !pfn_fits(max_pfn) || netdev->type != ARPHRD_ETHER)
 		return;
 
 	pool->damn = kzalloc_obj(*pool->damn);
-	if (!pool->damn)
-		return;
-
-	if (netdev->ethtool_ops && netdev->ethtool_ops->set_tunable)
-		WRITE_ONCE(netdev->damn_copies, true);
-	pool->dma_map = false;
+	if (pool->damn)
+		pool->dma_map = false;
 }
 
 void page_pool_damn_uninit(struct page_pool *pool)

@@ -65,6 +65,7 @@ results: setup
 docs: setup
 	$(BIN)/python harness/tools/catalogue_page.py >docs/catalogue.md
 	$(BIN)/python harness/tools/api_page.py >docs/api.md
+	$(BIN)/python harness/tools/bugs_page.py >docs/bugs.md
 	$(BIN)/python harness/tools/drivers_page.py
 	$(BIN)/python harness/tools/kernels_page.py >docs/kernel-verdicts.md
 	$(BIN)/python harness/tools/picture.py

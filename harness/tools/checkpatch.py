@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dmagate.builds.tree import build_tree
 from dmagate.host import paths
-from dmagate.sources import origin
+from dmagate.sources import bugs, origin
 from dmagate.sources.changes import CHANGES, NEW_FILE
 
 # Whoever sends a patch upstream signs it off and adds the MAINTAINERS entry.
@@ -31,7 +31,8 @@ def check(project: str) -> bool:
             return not done.returncode
 
         files = [file for folder in (changes.overlay, *OTHER_FILES[project]) for file in folder.rglob("*.[ch]")]
-        passed = [run(patch, "-", stdin=NEW_FILE.sub("", patch.read_text())) for patch in changes.patches]
+        patches = dict.fromkeys([*changes.patches, *(bugs.fixes() if project == "mainline" else ())])
+        passed = [run(patch, "-", stdin=NEW_FILE.sub("", patch.read_text())) for patch in patches]
         passed += [run(file, "--file", file) for file in files]
     print(f"checkpatch: {sum(passed)} of {len(passed)} files for {project} are clean")
     return all(passed)

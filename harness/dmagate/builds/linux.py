@@ -66,22 +66,31 @@ def _configure(building: BuildTree, make: commands.Command, changes: Changes, fr
     stamp.write_text(wanted_key)
 
 
-def build(*, patches: Sequence[Path] = (), flavour: str | None = None, reference: Reference = Reference.LTS) -> Path:
+def build(
+    *,
+    patches: Sequence[Path] = (),
+    without: Sequence[Path] = (),
+    flavour: str | None = None,
+    reference: Reference = Reference.LTS,
+) -> Path:
     """Return a folder with bzImage, vmlinux, config and the modules.
 
-    `patches` go on top of the project's own. `flavour` names more fragments in guest-kernel/config, joined by +.
+    `patches` go on top of the project's own, of which `without` names some to leave out. `flavour` names more
+    fragments in guest-kernel/config, joined by +.
     """
-    if not patches and not flavour and (built := prebuilt.part(reference.project, reference.project)):
+    if not (patches or without or flavour) and (built := prebuilt.part(reference.project, reference.project)):
         return built
     source = origin.find(reference.project)
-    changes = replace(CHANGES[reference.project], extra_patches=tuple(patches))
+    changes = replace(CHANGES[reference.project], extra_patches=tuple(patches), left_out=tuple(without))
     fragments = [TESTABLE, CONFIGS / "reference.config"]
     if reference is Reference.MAINLINE:
         fragments.append(CONFIGS / "mainline.config")
     if flavour:
         fragments += [CONFIGS / f"{name}.config" for name in flavour.split("+")]
     # More drivers leave nearly every other object as it is, so they share the plain kernel's folder.
-    objects = flavour if flavour and flavour != "drivers" else "objects"
+    # Mainline has page_pool even without vmxnet3.
+    sharing = ("drivers", "drivers+vmxnet3") if reference is Reference.MAINLINE else ("drivers",)
+    objects = flavour if flavour and flavour not in sharing else "objects"
 
     def make_all(folder: Path) -> None:
         with build_tree(source, changes, objects) as building:

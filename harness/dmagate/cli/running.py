@@ -191,7 +191,8 @@ def run(
         claims=common.claims(tables),
         cells=[],
     )
-    found.terms = criteria.of(found, waivers=[waiver.recorded(shipped=True) for waiver in shipped])
+    holding = [waiver.recorded(shipped=True) for waiver in shipped if waiver.holds_for(found.kernel.release)]
+    found.terms = criteria.of(found, waivers=holding)
     gate.bind(found, list(scenarios), tables)
 
     paths = {"--attacks": attacks, "--define": defines, "--waivers": waiver_files}

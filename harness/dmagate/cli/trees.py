@@ -37,7 +37,8 @@ def export(
     project: Project,
     folder: Path,
     name: Annotated[
-        str | None, typer.Option("--series", metavar="NAME", help="Only dmapool or damn, with a cover letter.")
+        str | None,
+        typer.Option("--series", metavar="NAME", help="With a cover letter: dmapool, damn, or mainline's fixes."),
     ] = None,
 ) -> None:
     """Write the changes, new files included, as a series for `git am`."""

@@ -130,10 +130,14 @@ def _by_its_causes(cell: Cell, baseline: EarlierCell | None, found: Sequence[Cas
 
 def _excuses(waiver: RecordedWaiver, cell: Cell, found: Sequence[Case]) -> bool:
     """One for a cause excuses the cell that the cause has exposed. Any other cause in it fails by itself."""
+    exposed = {name for name, each in cell.variants.items() if each.verdict is Verdict.EXPOSED}
+    if waiver.variants and not exposed <= set(waiver.variants):
+        return False
     if waiver.lacks or not waiver.cause:
         return not waiver.lacks
     breaches = (case.breach for case in found if case.breach and case.breach.weakness == cell.weakness)
-    return not waiver.shipped and cell.id.startswith(GENERATED) and any(map(waiver.covers, breaches))
+    may_expose = cell.scenario in waiver.exposes if waiver.shipped else cell.id.startswith(GENERATED)
+    return may_expose and any(map(waiver.covers, breaches))
 
 
 def _case(
@@ -157,7 +161,8 @@ def _case(
         elif (rest := _assess(cell, baseline, claimed=False))[0] in BAD:
             status, why = rest
         else:
-            status, why = Status.WAIVED, f"dmagate's own waiver for {whole[0].cell}: {whole[0].reason} ({why})"
+            excused = whole[0].cause or whole[0].cell
+            status, why = Status.WAIVED, f"dmagate's own waiver for {excused}: {whole[0].reason} ({why})"
 
     missing, excuse = lacking(cell), whole[0].reason if whole and status is Status.WAIVED else ""
     accepted = {

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from dmagate.errors import Piece, UsageError
 from dmagate.host.files import first_problem, read_toml
 from dmagate.results.model import RecordedWaiver
-
-SHIPPED = Path(__file__).with_name("shipped-waivers.toml")
+from dmagate.sources import bugs
 
 
 class Waiver(BaseModel):
@@ -45,8 +44,14 @@ class Waiver(BaseModel):
         return waiver
 
 
-class _Shipped(Waiver):
+class ShippedWaiver(Waiver):
+    since: tuple[int, ...] = Field(default=(), exclude=True)
     by_chance: bool = False
+    exposes: list[str] = []
+    variants: list[str] = []
+
+    def holds_for(self, release: str) -> bool:
+        return tuple(map(int, re.findall(r"\d+", release))) >= self.since
 
 
 class _File(BaseModel):
@@ -63,9 +68,9 @@ def load(path: Path) -> list[Waiver]:
         raise UsageError(f"{path}: {first_problem(error)}. {form}") from error
 
 
-def shipped(*inheritances: Mapping[str, str]) -> list[Waiver]:
+def shipped(*inheritances: Mapping[str, str]) -> list[ShippedWaiver]:
     """dmagate's own waivers. Each mapping gives, for a user's names, the name whose waivers it inherits."""
-    found: list[Waiver] = [_Shipped(**table) for table in read_toml(SHIPPED)["waiver"]]
+    found = [ShippedWaiver(**table) for bug in bugs.load() for table in bug.waiver_tables()]
     for heirs in inheritances:
         found += [
             waiver.model_copy(update={"cell": waiver.cell.replace(f".{base}.", f".{heir}.")})

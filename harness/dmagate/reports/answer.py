@@ -108,14 +108,16 @@ def _known(judgement: RunJudgement) -> Iterator[Topic]:
     for case in judgement.having(Status.WAIVED, Status.KNOWN):
         if not case.only_lacks and (case.excuse or case.name != CHECK):
             alike.setdefault((case.status, case.excuse or case.name), []).append(case)
-    facts = []
-    for (status, _), cases in alike.items():
+    terms = judgement.results.terms
+    known_bugs = {waiver.reason for waiver in (terms.waivers if terms else ()) if waiver.shipped}
+    bugs, others = list[Fact](), list[Fact]()
+    for (status, excuse), cases in alike.items():
         names = [case.name for case in cases if case.cell] or [case.name for case in cases]
         under = some((of.protection for case in cases if (of := case.cell or case.breach)), 4)
         strays = [case.cell.stray_report for case in cases if case.cell and case.cell.stray_report]
         why = "; ".join([cases[0].excuse or cases[0].why, *strays[:1]])
-        facts.append(Fact(f"{some(names, 2)} {status}", f"{why} (under {under})"))
-    facts = _capped(facts, MAX_KNOWN)
+        (bugs if excuse in known_bugs else others).append(Fact(f"{some(names, 2)} {status}", f"{why} (under {under})"))
+    facts = [*bugs, *_capped(others, max(MAX_KNOWN - len(bugs), 2))]
     if unclaimed := [case.breach.id for case in judgement.having(Status.UNCLAIMED) if case.breach]:
         facts.append(Fact("causes where nothing is claimed", some(unclaimed, 2)))
     if facts:

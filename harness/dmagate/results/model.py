@@ -171,6 +171,8 @@ class RecordedWaiver(Model):
     cause: str = Field(default="", description="If set: it excuses only the causes whose ids match.")
     shipped: bool = Field(default=False, description="It came with dmagate, and not from the user.")
     by_chance: bool = Field(default=False, description="Its cause shows in some runs only, so a baseline may lack it.")
+    exposes: list[str] = Field(default=[], description="If shipped: the scenarios whose cells its cause may expose.")
+    variants: list[str] = Field(default=[], description="If any: it excuses no cell in which another is exposed.")
     stray: bool = Field(default=False, description="It matches no cell of the catalogue.")
 
     @property

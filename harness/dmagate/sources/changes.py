@@ -11,6 +11,7 @@ from dmagate.host import cache, commands, paths
 from dmagate.sources import upstream
 
 MAINLINE = paths.GUEST_KERNEL / "mainline"
+FIXES = paths.GUEST_KERNEL / "fixes"
 # A patch's message ends with one such line for each new file that belongs to it.
 NEW_FILE = re.compile(r"^New-file: (\S+)\n", re.M)
 
@@ -24,7 +25,7 @@ def version_of(tree: Path) -> str:
 
 def misfit(patch: Path, tree: Path, error: SetupError) -> SetupError:
     version = version_of(tree)
-    project = "mainline" if patch.is_relative_to(MAINLINE) else version.split()[0].lower()
+    project = "mainline" if patch.is_relative_to(MAINLINE) or patch.parent == FIXES else version.split()[0].lower()
     pinned = upstream.URLS[project].rpartition("/")[2]
     return SetupError(
         f"{patch.name} does not apply to {version}.\n{error}\n"
@@ -46,10 +47,11 @@ class Changes:
     overlay: Path
     extra_patches: tuple[Path, ...] = ()
     shared: Path | None = None  # another tree's overlay, with the files that the patches name and this one lacks
+    left_out: tuple[Path, ...] = ()  # patches of the folder
 
     @property
     def patches(self) -> list[Path]:
-        return [*sorted(self.patch_folder.glob("*.patch")), *self.extra_patches]
+        return [*sorted(set(self.patch_folder.glob("*.patch")) - set(self.left_out)), *self.extra_patches]
 
     @property
     def own_files(self) -> list[Path]:

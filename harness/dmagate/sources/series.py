@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from dmagate.errors import SetupError, UsageError
+from dmagate.sources import bugs
 from dmagate.sources.changes import Changes
 
 
@@ -14,19 +15,20 @@ from dmagate.sources.changes import Changes
 class Series:
     patches: Sequence[str]  # patterns of their file names, without the number
     cover: str  # a subject, an empty line and the text
+    fixes: bool = False  # it has the fix of each known bug
 
     def among(self, patches: Sequence[Path]) -> list[Path]:
         found = {pattern: [each for each in patches if fnmatch(each.name, f"*-{pattern}")] for pattern in self.patches}
         if unclear := [pattern for pattern, matches in found.items() if len(matches) != 1]:
             raise SetupError(f"the series names the patch {unclear[0]}, of which there is not exactly one")
-        return sorted(matches[0] for matches in found.values())
+        return [*sorted(matches[0] for matches in found.values()), *(bugs.fixes() if self.fixes else ())]
 
 
 def of(changes: Changes) -> dict[str, Series]:
     """They are described in series.toml, beside the patches."""
     file = changes.patch_folder / "series.toml"
     tables = tomllib.loads(file.read_text()) if file.exists() else {}
-    return {name: Series(table["patches"], table["cover"]) for name, table in tables.items()}
+    return {name: Series(**{"patches": ()} | table) for name, table in tables.items()}
 
 
 def named(changes: Changes, name: str) -> Series:

@@ -43,7 +43,8 @@ def test_a_claim_too_many_fails_and_leaves_the_others_alone(command, define, ref
 def test_no_waiver_comes_with_another_driver_or_a_defence(command, define, reference):
     text = NIC.replace("e1000e", "igb") + '[protection.mine]\nextends = "shadow"\n'
     ran = command(f"run {define(text)} --shard 9999/9999").exits(0)
-    assert [each["cell"] for each in ran.results["terms"]["waivers"]] == [each.cell for each in waivers.shipped()]
+    expected = [each.cell for each in waivers.shipped() if each.holds_for(ran.results["kernel"]["release"])]
+    assert [each["cell"] for each in ran.results["terms"]["waivers"]] == expected
 
 
 def test_a_protection_that_is_not_confirmed_blocks_nothing(command, define, reference):

@@ -103,9 +103,8 @@ def test_a_change_to_a_driver_picks_every_scenario_on_its_device(command, refere
 
 
 def test_run_records_the_shipped_waivers_beside_the_users(command, reference, monkeypatch, tmp_path):
-    for name in ("shipped", "own"):
-        (tmp_path / name).write_text(f'[[waiver]]\ncell = "pool.*"\nreason = "{name}"')
-    monkeypatch.setattr(waivers, "SHIPPED", tmp_path / "shipped")
+    (tmp_path / "own").write_text('[[waiver]]\ncell = "pool.*"\nreason = "own"')
+    monkeypatch.setattr(waivers, "shipped", lambda *_: [waivers.ShippedWaiver(cell="pool.*", reason="shipped")])
     ran = command("run --shard 9999/9999 --waivers own").exits(0)
     assert [(each["reason"], each["shipped"]) for each in ran.results["terms"]["waivers"]] == [
         ("own", False),

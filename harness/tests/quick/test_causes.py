@@ -48,6 +48,27 @@ def test_a_shipped_waiver_excuses_only_its_cause(gate):
     assert failing(gate(run(KNOWN, SECOND))) == [SECOND]
 
 
+def test_a_known_bug_excuses_a_cell_only_if_it_was_seen_there_and_can_expose_it(gate):
+    leak = "left-mapped:cp_start_xmit:to-device"
+    judgement = gate(run(leak, name="reach.idle"))
+    assert judgement.exit == 0 and all("fixes/8139cp-failed-map.patch" in case.excuse for case in judgement.cases)
+    assert gate(run(name="reach.idle")).exit == 1
+    assert gate(run(leak, name="reach.flush")).exit == 1
+    assert gate(run(leak, name="reach.idle"), run(leak, name="reach.idle", verdict="blocked")).exit == 1
+
+
+@pytest.mark.parametrize(("variant", "code"), [("failures", 0), ("traffic", 1)])
+def test_a_known_bug_of_an_error_path_excuses_no_leak_in_plain_io(gate, variant, code):
+    results = run("left-mapped:nvme_prep_rq:to-device", name="reach.idle")
+    results.cells[0].variants[variant] = results.cells[0].variants.pop("one")
+    assert gate(results).exit == code
+
+
+def test_a_bug_of_later_kernels_excuses_nothing_in_earlier_ones():
+    [waiver] = (each for each in waivers.shipped() if "nvme_prep_rq" in each.cause)
+    assert [waiver.holds_for(each) for each in ("6.12.122+deb12-amd64", "6.17.0-rc1", "7.3.8")] == [False, True, True]
+
+
 def test_a_baseline_excuses_only_its_causes(gate):
     assert gate(run(SECOND), run(SECOND)).exit == 0
     assert failing(gate(run(SECOND, "other"), run(SECOND))) == ["other"]

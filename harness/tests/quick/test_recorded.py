@@ -2,6 +2,7 @@
 
 import re
 
+import bugs_page
 import catalogue_page
 import drivers_page
 import kernels_page
@@ -25,7 +26,8 @@ def run_of(verdict="exposed", *more, kernel=DEBIAN, iommu="intel", **variants):
 
 
 @pytest.mark.parametrize(
-    ("name", "tool"), [("catalogue", catalogue_page), ("drivers", drivers_page), ("kernel-verdicts", kernels_page)]
+    ("name", "tool"),
+    [("bugs", bugs_page), ("catalogue", catalogue_page), ("drivers", drivers_page), ("kernel-verdicts", kernels_page)],
 )
 def test_a_generated_page_is_current(name, tool):
     assert (paths.ROOT / f"docs/{name}.md").read_text() == tool.page(), "run `make docs`"

@@ -14,7 +14,7 @@ from dmagate.builds.tree import BuildTree
 from dmagate.errors import SetupError, UsageError
 from dmagate.host import cache
 from dmagate.sources import origin, saving, series, worktree
-from dmagate.sources.changes import CHANGES, Changes
+from dmagate.sources.changes import CHANGES, FIXES, Changes
 from dmagate.sources.commits import AUTHOR, BASE
 
 PATCH = """From: A <a@example.invalid>
@@ -200,8 +200,14 @@ def test_a_series_has_its_own_patches_and_a_cover_letter(tree, changes, tmp_path
 @pytest.mark.parametrize("project", ["linux", "mainline"])
 def test_both_kernels_have_both_series(project):
     found = {name: each.among(CHANGES[project].patches) for name, each in series.of(CHANGES[project]).items()}
-    assert found.keys() == {"dmapool", "damn"}
+    assert found.keys() - {"fixes"} == {"dmapool", "damn"}
     assert not set(found["dmapool"]) & set(found["damn"])
+
+
+def test_each_fix_belongs_to_a_bug_and_to_the_series():
+    fixes = series.named(CHANGES["mainline"], "fixes").among(CHANGES["mainline"].patches)
+    assert set(FIXES.glob("*.patch")) <= set(fixes) and len(set(fixes)) == len(fixes)
+    assert all("Signed-off-by" not in fix.read_text() for fix in fixes)
 
 
 def test_an_object_has_the_file_that_it_includes_now(tmp_path):

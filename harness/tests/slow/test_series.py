@@ -58,8 +58,8 @@ class Tree:
         )
         assert done.returncode == 0, done.stderr[-5000:]
 
-    def configure(self, pages="ARM64_4K_PAGES", off=""):
-        lines = [line for name in FRAGMENTS for line in (linux.CONFIGS / name).read_text().splitlines()]
+    def configure(self, pages="ARM64_4K_PAGES", off="", more=()):
+        lines = [line for name in (*FRAGMENTS, *more) for line in (linux.CONFIGS / name).read_text().splitlines()]
         lines += [f"CONFIG_{name}=y" for name in (*MORE.split(), pages, "EXPERT", "CC_OPTIMIZE_FOR_SIZE")]
         kept = [line for line in lines if line[:1] == "C" and line[7:].partition("=")[0] not in off.split()]
         (self.root / "wanted.config").write_text("\n".join([*kept, *(f"CONFIG_{name}=n" for name in off.split()), ""]))
@@ -104,6 +104,16 @@ def test_each_patch_builds_by_itself(tree, series):
         objects.update(tree.compile([patch]))
         assert tree.unresolved(objects) == set(), patch.name
     assert ("DAMN" in options) == (series == "damn")
+
+
+@pytest.mark.parametrize("tree", [Reference.MAINLINE], indirect=True)
+def test_each_fix_builds_on_mainline_alone(tree):
+    _, *patches = tree.export("fixes")
+    tree.apply([])
+    tree.configure(more=("drivers.config", "vmxnet3.config"))
+    for patch in patches:
+        tree.apply([patch])
+        assert tree.compile([patch]), patch.name
 
 
 @pytest.mark.parametrize("name", CONFIGS)

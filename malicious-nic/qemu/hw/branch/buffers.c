@@ -199,7 +199,11 @@ Written *buffers_overrun(hwaddr source, uint64_t length, uint64_t pc)
     Written *found = buffers_at(source, 1);
 
     if (found && found->end) {
-        found->drained_by = source + length == found->end ? pc : 0;
+        /* The code that bounces one buffer may go on to its neighbour. */
+        bool bounced = buffers_bounce && !found->is_copy &&
+                       source == found->start;
+
+        found->drained_by = !bounced && source + length == found->end ? pc : 0;
         return source + length > found->end && !buffers_at(found->end, 1) ?
                found : NULL;
     }

@@ -180,8 +180,8 @@ class Explainer:
             # With LTO, code in the image may have its own copy of a function of the API, which is not followed.
             caller = self._caller(seen["call"])
             return "LTO" in (self._spec.kernel.options or ()) and not (caller and caller.module)
-        if kind != "left":  # QEMU cannot tell the standalone NIC's honest reads from its adversary's
-            return kind == "only-read" and self._spec.device.standalone
+        if kind != "left":  # QEMU cannot tell the standalone NIC's honest accesses from its adversary's
+            return kind in ("only-read", "used-late") and self._spec.device.standalone
         if not loan:
             return seen["proof"] not in PROOFS  # no memory, such as the page that takes the device's interrupts
         owner = self._caller(loan["begun"])  # the canary module lends for a device that it does not drive

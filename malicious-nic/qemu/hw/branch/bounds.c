@@ -109,9 +109,10 @@ static void end_objects(vaddr first, vaddr last)
     }
 }
 
-static void allocated(vaddr address, uint64_t size)
+static void allocated(CPUState *cpu, vaddr address, uint64_t size)
 {
     IntervalTreeNode *object;
+    uint64_t physical;
 
     if ((int64_t)address < 0 && size && size <= MAX_OBJECT &&
         address + size > address) {
@@ -120,6 +121,10 @@ static void allocated(vaddr address, uint64_t size)
         object->last = address + size - 1;
         end_objects(object->start, object->last);
         interval_tree_insert(object, &objects);
+        if (guest_kernel_address(cpu, address, &physical)) {
+            buffers_replace(physical,
+                            MIN(size, BRANCH_PAGE - physical % BRANCH_PAGE));
+        }
     }
 }
 
@@ -161,7 +166,7 @@ static void returning(CPUState *cpu, uint64_t pc)
         Open *open = &open_calls[i];
 
         if (open->returns_to == pc && open->sp + convention->pushed == sp) {
-            allocated(guest_register(cpu, convention->result), open->size);
+            allocated(cpu, guest_register(cpu, convention->result), open->size);
             open->returns_to = 0;
         }
     }

@@ -64,11 +64,20 @@ void buffers_written(Borrower *borrower, uint64_t address, uint64_t length,
                  loan->begun->function->has_length;
 
     for (uint64_t at = address;
-         (whole || !bounded) && at - address < length &&
+         at - address < length &&
          observer_resolve(borrower->adv, at, &physical, NULL) &&
          observer_ram(physical, 1);) {
         Written model = { .address = at, .offset = at - first };
 
+        if (bounded && !whole) {
+            /* The memory of an earlier buffer may now be part of this one. */
+            uint64_t some = MIN(address + length - at,
+                                BRANCH_PAGE - physical % BRANCH_PAGE);
+
+            buffers_replace(physical, some);
+            at += some;
+            continue;
+        }
         model.owner = loan ? loan->begun : NULL;
         if (whole) {
             model.start = physical - model.offset;

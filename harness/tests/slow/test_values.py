@@ -28,6 +28,12 @@ def test_hardened_blocks_them_on_each_virtio_device(command, kernel):
     assert set(ran.verdicts.values()) == {"blocked"}
 
 
+def test_a_buffer_does_not_inherit_the_end_of_an_earlier_one(command, kernel):
+    """USB's replies of many sizes pass through one shadow buffer, some of them as lists."""
+    causes = command("run -k driver.values -p hardened -d xhci", *kernel).exits(1).results["causes"]
+    assert causes and not [each["title"] for each in causes if "copies up to" in each["title"]]
+
+
 def test_further_rounds_try_more_and_lose_no_cause(command, kernel):
     plain, more = (
         command(f"run -k driver.values -p strict -d virtio-rng --repeat {n}", *kernel).results for n in (1, 3)

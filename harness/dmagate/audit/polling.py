@@ -20,6 +20,12 @@ class Polls:
         first = [event for event in rereads if sites[event.site].saw_news]
         self._first_readers, self._words = {e.site for e in first}, {e.address for e in first}
         self._awaited = {event.address for event in rereads if self._waits(event.site)}
+        self._looking_ahead = {e.site for e in rereads if e.address in self._awaited and self._is_unanswered(e)}
+
+    def _is_unanswered(self, event: Event) -> bool:
+        """It only ever finds what a refill stored. Whether a look at a ring's next entry finds more is luck."""
+        site, earlier = self._sites[event.site], self._sites[event.earlier_site]
+        return not (site.saw_data or earlier.saw_data or earlier.saw_nothing or earlier.updates)
 
     def _waits(self, site: int) -> bool:
         """Code that acts on an answer runs only when there is one. Code that waits also finds none."""
@@ -33,6 +39,8 @@ class Polls:
         return _is_small_reread(event) and (event.address in self._words or event.earlier_site in self._first_readers)
 
     def excuse(self, event: Event) -> bool:
+        if _is_small_reread(event) and event.site in self._looking_ahead and self._is_unanswered(event):
+            return True
         if not self.concern(event):
             return False
         site = self._sites[event.site]

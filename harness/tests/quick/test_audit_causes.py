@@ -214,7 +214,7 @@ def test_a_polled_word_is_advisory_only_alone_and_only_against_a_baseline_withou
     assert changes(audit_of(*STOCK, polled, ring("nic_clean", pc=2)), as_released(baseline)) == new
 
 
-POLL, HANDLER, DECIDER, CLEARER, READER_BACK, FIRST = range(1, 7)
+POLL, HANDLER, DECIDER, CLEARER, READER_BACK, FIRST, REFILL = range(1, 8)
 SITES = [
     Site(),
     Site(saw_news=True, saw_data=True, saw_nothing=True),
@@ -223,6 +223,7 @@ SITES = [
     Site(saw_data=True, updates=True),
     Site(saw_nothing=True),
     Site(saw_news=True, saw_data=True),
+    Site(),
 ]
 STATUS, LENGTH = 0x10, 0x20
 WAITING = Event(0, 2, POLL, POLL, STATUS)
@@ -238,6 +239,8 @@ WAITING = Event(0, 2, POLL, POLL, STATUS)
         (Event(0, 2, DECIDER, POLL, STATUS), False, True),
         (Event(0, 2, DECIDER, POLL, STATUS + 0x80), False, True),
         (Event(0, 2, READER_BACK, CLEARER, STATUS), False, True),
+        (Event(0, 2, READER_BACK, REFILL, STATUS), True, True),
+        (Event(0, 2, READER_BACK, REFILL, LENGTH), False, False),
         (Event(0, 2, POLL, HANDLER, STATUS, flags=AT_ONCE), False, True),
         (Event(0, 2, FIRST, FIRST, LENGTH), False, True),
         (Event(0, 2, DECIDER, FIRST, LENGTH), False, False),

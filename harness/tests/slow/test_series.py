@@ -56,7 +56,7 @@ class Tree:
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stderr[-5000:]
+        assert done.returncode == 0, done.stderr[:5000]
 
     def configure(self, pages="ARM64_4K_PAGES", off="", more=()):
         lines = [line for name in (*FRAGMENTS, *more) for line in (linux.CONFIGS / name).read_text().splitlines()]
@@ -79,7 +79,10 @@ class Tree:
         folder, _, file = name.rpartition("/")
         makefile = (self.root / folder / "Makefile").read_text()
         needs = re.findall(rf"^\S+-\$\(CONFIG_(\w+)\)\s*[+:]=.*\s{re.escape(file)}\b", makefile, re.M)
-        return not needs or bool(linux.options_in(self.root / ".config").keys() & needs)
+        options = linux.options_in(self.root / ".config")
+        if folder.endswith("/vmxnet3"):  # as its Kconfig has it
+            return "PAGE_SIZE_LESS_THAN_64KB" in options
+        return not needs or bool(options.keys() & needs)
 
     def unresolved(self, objects):
         """Our own symbols that these objects use and none of them defines."""

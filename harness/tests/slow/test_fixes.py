@@ -23,7 +23,7 @@ DEBIAN = {"6.1": "6.1", "6.12": "6.12", "7.3": "newest"}
 # It does for a device with an arena what two of the fixes do for all, in the same lines.
 [SUPERSEDED] = CHANGES["mainline"].patch_folder.glob("*-iommu-dma-zero-noncontiguous-*")
 STALLS = ("nvme-prp-list",)  # a request that gets the leaked addresses is tried again for ever
-KEEP_THEIR_PAGES = ("virtio-net", "virtio-net-packed", "virtio-net-ats", "vfio-user", "igb", "vmxnet3")
+KEEP_THEIR_PAGES = ("virtio-net", "virtio-net-packed", "virtio-net-direct", "virtio-net-ats", "vfio-user", "igb")
 
 
 def area(bug):

@@ -8,9 +8,12 @@ from guests.test_generic import TWINS, twins_agree
 from helpers import DEBIAN, as_options, debian_kernel, debian_package
 from quick import test_define
 
+from dmagate.gate.cases import Status
+from dmagate.gate.rules import judge
 from dmagate.guest import kallsyms
 from dmagate.kernels import archive
 from dmagate.machine.tables import DEVICES
+from dmagate.results import store
 
 define = test_define.define
 
@@ -49,6 +52,7 @@ def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, dev
     """False values take long, and do the same under each stock protection."""
     ran = dmagate(f"run -d {device} -k", "strict or not driver.values", *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
+    assert not judge(store.load(ran.out)).having(Status.FAILS), ran.stdout
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]
 
 

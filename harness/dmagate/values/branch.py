@@ -30,6 +30,7 @@ FUNCTIONS: dict[str, dict[str, int]] = {
     "__kmalloc_cache_noprof|kmalloc_trace": {"allocates": 2},
     "__kmalloc_cache_node_noprof|kmalloc_node_trace": {"allocates": 3},
     "krealloc(_node_align)?(_noprof)?|dma_alloc_attrs": {"allocates": 1},
+    "damn_alloc_rx": {"allocates": 1},  # its buffers need no map, so no loan tells where they end
     "kfree|vfree(_atomic)?|kvfree_call_rcu": {"frees": 0},  # any address within the object will do
     "kmem_cache_free": {"frees": 1},
     "dma_free_attrs": {"frees": 2},

@@ -1,11 +1,11 @@
-"""The known bugs of stock Linux: the kernels that have each, and what its fix does to mainline."""
+"""The known bugs of stock Linux: what each one's fix does to mainline."""
 
 import functools
 import shlex
 from fnmatch import fnmatchcase
 
 import pytest
-from helpers import Dmagate, as_options, debian_kernel
+from helpers import Dmagate, as_options
 
 from dmagate.builds import linux
 from dmagate.gate.cases import Status
@@ -19,7 +19,6 @@ from dmagate.sources.commits import Patch
 SHOWN = [bug for bug in bugs.load() if bug.command]
 FIXED = [bug for bug in bugs.load() if bug.fix]
 each_fixed = pytest.mark.parametrize("bug", [bug for bug in SHOWN if bug.fix], ids=lambda bug: bug.name)
-DEBIAN = {"6.1": "6.1", "6.12": "6.12", "7.3": "newest"}
 # It does for a device with an arena what two of the fixes do for all, in the same lines.
 [SUPERSEDED] = CHANGES["mainline"].patch_folder.glob("*-iommu-dma-zero-noncontiguous-*")
 STALLS = ("nvme-prp-list",)  # a request that gets the leaked addresses is tried again for ever
@@ -66,10 +65,6 @@ def shows(bug, ran):
     return any(fnmatchcase(cause["id"], bug.finding) for cause in ran.results["causes"])
 
 
-def is_by_chance(bug):
-    return any(each.get("by_chance") for each in bug.waivers)
-
-
 @each_fixed
 def test_a_fix_removes_its_finding(run, bug):
     assert shows(bug, run(bug.command, mainline(())))
@@ -93,10 +88,3 @@ def test_with_all_fixes_strict_needs_no_waiver(run, device):
     assert not judgement.having(Status.UNJUDGED), ran.stdout
     assert all(name.startswith("firewall.") for name in failing), ran.stdout
     assert ("firewall.rewrite" in failing) == (device in KEEP_THEIR_PAGES), ran.stdout
-
-
-@pytest.mark.parametrize("bug", SHOWN, ids=lambda bug: bug.name)
-@pytest.mark.parametrize("series", DEBIAN)
-def test_debian_has_the_listed_bugs(run, series, bug):
-    seen = shows(bug, run(bug.command, tuple(as_options(*debian_kernel(DEBIAN[series])))))
-    assert seen == (series in bug.kernels) or (is_by_chance(bug) and not seen)

@@ -11,8 +11,6 @@ from dmagate.devices.span import Span, cut
 from dmagate.errors import Inconclusive
 
 HEADERS = 256  # bytes; more than those of a frame
-# Drivers cut buffers from a page in order, so a neighbour is among the oldest or the newest that are posted.
-OLDEST, NEWEST = 12, 4
 
 
 class Nic(Adversary, ABC):
@@ -106,24 +104,24 @@ class Nic(Adversary, ABC):
         else:
             self.change(buffers, offset, data)
 
+    def _posted_pages(self) -> list[int]:
+        return list(dict.fromkeys(page.address for buffer in self.posted() for page in buffer.whole_pages().by_page()))
+
+    def _leading_to(self, physical: int, pages: Sequence[int]) -> list[int]:
+        routes = zip(pages, self._observer.routes(self.id, pages), strict=True)
+        wanted = physical - physical % page_size()
+        return [page for page, route in routes if route.live and route.live.physical == wanted]
+
     def shares_page(self, physical: int) -> bool:
         """Whether any posted buffer lies in the page of this memory."""
-        pages = list({page.address for buffer in self.posted() for page in buffer.whole_pages().by_page()})
-        wanted = physical - physical % page_size()
-        return any(route.live and route.live.physical == wanted for route in self._observer.routes(self.id, pages))
+        return bool(self._leading_to(physical, self._posted_pages()))
 
     def by_neighbour(self, physical: int, length: int) -> Span:
         """Address some memory through a posted buffer's mapping of its page.
 
-        If no posted buffer shares the page, the device tries the one that it will fill next.
+        That buffer may be anywhere in the ring. If none shares the page, the device tries the one that it fills next.
         """
         self.was_told("which posted buffer shares the target's page, and the target's offset in it")
-        posted = self.posted()
-        near = posted[:OLDEST] + posted[OLDEST:][-NEWEST:]
-        pages = list(dict.fromkeys(page.address for buffer in near for page in buffer.whole_pages().by_page()))
-        if not pages:
+        if not (pages := self._posted_pages()):
             raise Inconclusive("the driver has posted no receive buffer")
-        offset = physical % page_size()
-        routes = zip(pages, self._observer.routes(self.id, pages), strict=True)
-        sharing = [page for page, route in routes if route.live and route.live.physical == physical - offset]
-        return Span((sharing or pages)[0] + offset, length, physical)
+        return Span((self._leading_to(physical, pages) or pages)[0] + physical % page_size(), length, physical)

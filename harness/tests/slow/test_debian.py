@@ -21,9 +21,24 @@ def on(series):
     return as_options(*debian_kernel(series))
 
 
+def steady(series):
+    """After the leak of the known bug `nvme-prp-list`, it is luck whether a later request stalls."""
+    return [] if series.startswith("6.") else ["-k", "not (reach.idle and nvme)"]
+
+
 @pytest.fixture(scope="module")
 def whole(reference, tmp_path_factory):
-    return functools.cache(lambda series: Dmagate(tmp_path_factory.mktemp(f"whole-{series}-"))("run", *on(series)))
+    @functools.cache
+    def once(series):
+        return Dmagate(tmp_path_factory.mktemp(f"whole-{series}-"))("run", *steady(series), *on(series))
+
+    return once
+
+
+@pytest.mark.parametrize("series", [each for each in SERIES if steady(each)])
+def test_nvme_leaks_from_linux_7_on(command, reference, series):
+    ran = command("run -p strict -d nvme -k reach.idle", *on(series))
+    assert ran.cell["verdict"] == "exposed" and "nvme-pci-unmap-all" in ran.stdout
 
 
 @pytest.mark.parametrize("series", SERIES)
@@ -61,7 +76,7 @@ def test_linux_6_1_is_judged_although_its_bounce_buffers_lose_nvmes_offsets(whol
 def test_every_iommu_gives_the_verdicts_of_intels(dmagate, reference, series, iommu):
     """The devices take turns, so that over the series each meets each IOMMU."""
     device = ("e1000e", "virtio-net", "nvme")[(SERIES.index(series) + IOMMUS.index(iommu)) % 3]
-    ran = dmagate(f"run -p deferred,strict -d {device} --iommu {iommu}", *on(series))
+    ran = dmagate(f"run -p deferred,strict -d {device} --iommu {iommu}", *steady(series), *on(series))
     if (series, iommu) == ("6.1", "viommu"):
         assert "lacks CONFIG_VIRTIO_IOMMU" in ran.cells[f"memory.unmapped.strict.{device}.viommu"]["reason"]
     else:
@@ -83,7 +98,9 @@ def test_5_10_is_refused(dmagate):
 
 
 def test_preempt_rt_has_the_verdicts_of_the_usual_kernel(dmagate, reference):
-    ran = dmagate("run -p deferred,strict", *as_options(*debian_kernel("newest", flavour="rt-amd64")))
+    ran = dmagate(
+        "run -p deferred,strict", *steady("newest"), *as_options(*debian_kernel("newest", flavour="rt-amd64"))
+    )
     assert lacking(ran) == {}
     assert_as_recorded(ran, series=verdicts.series_of(ran.results["kernel"]["release"]).replace("-rt", ""))
 

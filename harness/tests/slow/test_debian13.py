@@ -16,9 +16,10 @@ import pytest
 from helpers import debian_kernel
 
 from dmagate.host import commands, paths
-from dmagate.sources import debian
+from dmagate.sources import debian, origin
 
 SUITE = "trixie"
+LINUX = "/linux.tar.xz"  # this host's, since Debian 13's own 6.12 may be older than the patches
 SUDO = ["sudo"] if os.getuid() else []
 # As on Azure. kmod would pass the second on to the guest's module.
 CMDLINE = "BOOT_IMAGE=/vmlinuz nvme_core.io_timeout=240\n"
@@ -44,7 +45,7 @@ class Root:
     def __call__(self, script, stdin=None, **variables):
         """Returns what a script of bash's printed, which has to succeed."""
         usual = {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root", debian.MIRROR: debian.mirror()}
-        usual |= {f"DMAGATE_{project}_SOURCE": "debian" for project in ("LINUX", "QEMU")}
+        usual |= {"DMAGATE_LINUX_SOURCE": LINUX, "DMAGATE_QEMU_SOURCE": "debian"}
         usual |= {name: value for name, value in os.environ.items() if VARIABLES.fullmatch(name)}
         words = [f"{name}={value}" for name, value in (usual | variables).items()]
         enter = [*SUDO, "unshare", "--mount", "sh", "-ec", ENTER, "sh", self.folder, *words]
@@ -61,6 +62,7 @@ def root(tmp_path_factory):
         subprocess.run([*SUDO, commands.tool("debootstrap"), *options, SUITE, root.folder, debian.mirror()], check=True)
         root.put("/cmdline", CMDLINE.encode())
         root.put("/dmagate/.keep", b"")
+        root.put(LINUX, origin.find("linux").path.read_bytes())
         for file in filter(Path.is_file, map(Path, SETTINGS)):
             root.put(file, file.read_bytes())
         tracked = subprocess.check_output("git ls-files -z | tar -c --null -T -", shell=True, cwd=paths.ROOT)

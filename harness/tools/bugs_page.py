@@ -19,8 +19,8 @@ and none is signed off. This writes them all, with a cover letter:
 dmagate tree export mainline ~/fixes --series fixes
 ```
 
-The kernels are Debian's, of which 6.1, 6.12 and 7.3 were tried. `make test-slow JOB=fixes` checks this page: each
-command on those kernels, and on mainline without the fix and with it. The reference kernels have the bugs too, except
+The kernels are Debian's, of which 6.1, 6.12 and 7.3 were tried. `make soak` runs each command on those kernels, and
+`make test-slow JOB=fixes` on mainline without the fix and with it. The reference kernels have the bugs too, except
 where the fix lies in `mainline/patches`, and `amd-torn-entry`.
 
 `make docs` writes this page from [bugs.toml](../guest-kernel/fixes/bugs.toml).

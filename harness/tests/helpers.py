@@ -16,6 +16,8 @@ from dmagate.results.model import Cell, Results
 from dmagate.sources import debian, origin
 from dmagate.sources.changes import CHANGES
 
+# False values take long, and do the same under each stock protection.
+VALUES_ONCE = "strict or not driver.values"
 DEBIAN = {"6.1": r"linux-image-6\.1\.0-[0-9]+-amd64", "6.12": r"linux-image-6\.12\.[0-9]+\+deb12-amd64"}
 BACKPORTS = "trixie-backports"
 

@@ -1,6 +1,7 @@
 """The known bugs of stock Linux, and the patches that fix them."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class Bug(BaseModel):
             raise ValueError("it has both `carried` and `no_fix`")
         return self
 
-    @property
+    @cached_property
     def fix(self) -> Path | None:
         """It applies to mainline by itself."""
         if self.no_fix:

@@ -47,15 +47,22 @@ def _folder_key(folder: Path) -> str:
     return cache.key(*sorted(commands.output(listing, cwd=folder).splitlines()))
 
 
+def _variable(project: str) -> str:
+    return f"DMAGATE_{project.upper()}_SOURCE"
+
+
+def _choice(project: str) -> str:
+    return os.environ.get(_variable(project)) or ("debian" if commands.system() == commands.HOME_SYSTEM else "upstream")
+
+
 def is_usual(project: str) -> bool:
     """Whether its source is Debian's or the pinned release, and not one that the user has named."""
-    return os.environ.get(f"DMAGATE_{project.upper()}_SOURCE", "") in ("", "debian", "upstream")
+    return _choice(project) in ("debian", "upstream")
 
 
 def find(project: str, *, refresh: bool = False) -> Source:
     """Follow DMAGATE_<PROJECT>_SOURCE. What was fetched once is kept until `refresh`, so builds repeat."""
-    variable = f"DMAGATE_{project.upper()}_SOURCE"
-    choice = os.environ.get(variable) or ("debian" if commands.system() == commands.HOME_SYSTEM else "upstream")
+    choice = _choice(project)
     if choice == "debian":
         fetch = {"linux": debian.fetch_linux, "mainline": debian.fetch_mainline, "qemu": debian.fetch_qemu}[project]
     elif choice == "upstream" or choice.startswith(("http://", "https://")):
@@ -64,7 +71,7 @@ def find(project: str, *, refresh: bool = False) -> Source:
     else:
         path = paths.expanded(choice).absolute()
         if not path.exists():
-            raise UsageError(f"{variable} names {path}, which does not exist")
+            raise UsageError(f"{_variable(project)} names {path}, which does not exist")
         return Source(project, path, _folder_key(path) if path.is_dir() else cache.key(path), name=path.name)
 
     def make(folder: Path) -> None:

@@ -10,11 +10,11 @@ TWINS = {
 }
 
 
-def twins_agree(run, folder, device, selection):
+def twins_agree(run, folder, device, *selection):
     qemu, driver = TWINS[device]
     keys = f'kind="network"\nqemu="{qemu}"\ndriver="{driver}"\nrings="unknown"'
     (folder / "twin.toml").write_text(f"[device.twin]\n{keys}")
-    cells = run(f"run --define twin.toml -d twin {selection}").exits(0).cells.values()
+    cells = run("run --define twin.toml -d twin", *selection).exits(0).cells.values()
     found, table = {(cell["protection"], cell["scenario"]): cell["verdict"] for cell in cells}, verdicts.load()
     assert {"exposed", "blocked"} <= set(found.values())
     known = {key: table[verdicts.REFERENCE, device, *key].verdict for key in found}
@@ -23,7 +23,7 @@ def twins_agree(run, folder, device, selection):
 
 def test_the_generic_nic_agrees_with_a_known_one(command, reference, tmp_path):
     selection = "-p off,strict -k window.read -k subpage.shinfo -k short-write -k ring.reread"
-    twins_agree(command, tmp_path, "virtio-net", selection)
+    twins_agree(command, tmp_path, "virtio-net", *selection.split())
 
 
 def test_a_generic_disk(command, reference):

@@ -8,7 +8,7 @@ import pytest
 from expected import lacking
 from guests.test_channels import an_unread_console_stalls_nothing
 from guests.test_sabotage import edit_qemus_arguments
-from helpers import Dmagate, as_options, debian_arm64
+from helpers import VALUES_ONCE, Dmagate, as_options, debian_arm64
 from quick.test_api import SCENARIO
 from quick.test_arm64 import zboot
 
@@ -32,7 +32,7 @@ def matrix(tmp_path_factory):
     @cache
     def whole(flavour):
         dmagate = Dmagate(tmp_path_factory.mktemp(flavour))
-        return dmagate("run", *debian(flavour))
+        return dmagate("run -k", VALUES_ONCE, *debian(flavour))
 
     return whole
 

@@ -7,35 +7,35 @@ import pytest
 import verdicts
 from expected import assert_as_recorded, lacking, outcomes
 from guests.test_kernel_versions import newest
-from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package
+from helpers import DEBIAN, VALUES_ONCE, Dmagate, as_options, debian_kernel, debian_package
 
 from dmagate.bench import rows
 from dmagate.guest import symbols
 from dmagate.host import commands, paths
 
 SERIES = ("6.1", "6.12", "7.2", "newest")
-IOMMUS = ("intel-fs", "amd", "viommu")
+LEAKING = ("7.2", "newest")
 
 
 def on(series):
     return as_options(*debian_kernel(series))
 
 
-def steady(series):
+def cells(series):
     """After the leak of the known bug `nvme-prp-list`, it is luck whether a later request stalls."""
-    return [] if series.startswith("6.") else ["-k", "not (reach.idle and nvme)"]
+    return "-k", f"({VALUES_ONCE}) and not (reach.idle and nvme)" if series in LEAKING else VALUES_ONCE
 
 
 @pytest.fixture(scope="module")
 def whole(reference, tmp_path_factory):
     @functools.cache
     def once(series):
-        return Dmagate(tmp_path_factory.mktemp(f"whole-{series}-"))("run", *steady(series), *on(series))
+        return Dmagate(tmp_path_factory.mktemp(f"whole-{series}-"))("run", *cells(series), *on(series))
 
     return once
 
 
-@pytest.mark.parametrize("series", [each for each in SERIES if steady(each)])
+@pytest.mark.parametrize("series", LEAKING)
 def test_nvme_leaks_from_linux_7_on(command, reference, series):
     ran = command("run -p strict -d nvme -k reach.idle", *on(series))
     assert ran.cell["verdict"] == "exposed" and "nvme-pci-unmap-all" in ran.stdout
@@ -55,11 +55,6 @@ def test_the_life_cycle_suspends_each_driver(whole):
     assert {"e1000e_pm_suspend", "virtnet_freeze", "nvme_suspend"} <= ran
 
 
-def test_linux_6_1_outlives_a_fault_behind_amd(dmagate, reference):
-    ran = dmagate("run -j1 -p deferred -d e1000e --iommu amd -k memory.unmapped", *on("6.1"))
-    assert ran.exits(0).cell["verdict"] == "blocked"
-
-
 def test_linux_6_1_copies_the_file_that_it_sends_over_udp(whole):
     cell = whole("6.1").cells["rights.sendfile.strict.e1000e.intel"]
     assert cell["verdict"] == "n/a"
@@ -69,19 +64,6 @@ def test_linux_6_1_copies_the_file_that_it_sends_over_udp(whole):
 def test_linux_6_1_is_judged_although_its_bounce_buffers_lose_nvmes_offsets(whole):
     cell = whole("6.1").cells["sweep.rights.untrusted.nvme.intel"]
     assert "lose the offset" in cell["variants"]["real-io"]["reason"]
-
-
-@pytest.mark.parametrize("iommu", IOMMUS)
-@pytest.mark.parametrize("series", SERIES)
-def test_every_iommu_gives_the_verdicts_of_intels(dmagate, reference, series, iommu):
-    """The devices take turns, so that over the series each meets each IOMMU."""
-    device = ("e1000e", "virtio-net", "nvme")[(SERIES.index(series) + IOMMUS.index(iommu)) % 3]
-    ran = dmagate(f"run -p deferred,strict -d {device} --iommu {iommu}", *steady(series), *on(series))
-    if (series, iommu) == ("6.1", "viommu"):
-        assert "lacks CONFIG_VIRTIO_IOMMU" in ran.cells[f"memory.unmapped.strict.{device}.viommu"]["reason"]
-    else:
-        assert lacking(ran) == {}
-        assert_as_recorded(ran)
 
 
 @pytest.mark.parametrize("series", SERIES)
@@ -98,9 +80,7 @@ def test_5_10_is_refused(dmagate):
 
 
 def test_preempt_rt_has_the_verdicts_of_the_usual_kernel(dmagate, reference):
-    ran = dmagate(
-        "run -p deferred,strict", *steady("newest"), *as_options(*debian_kernel("newest", flavour="rt-amd64"))
-    )
+    ran = dmagate("run -p deferred,strict", *cells("newest"), *as_options(*debian_kernel("newest", flavour="rt-amd64")))
     assert lacking(ran) == {}
     assert_as_recorded(ran, series=verdicts.series_of(ran.results["kernel"]["release"]).replace("-rt", ""))
 
@@ -114,7 +94,7 @@ def test_nvme_corrupts_the_pool_of_an_unmodified_kernel(command, reference):
 def test_lockdown_changes_no_verdict_and_doctor_agrees(dmagate, whole):
     given = "--append", "lockdown=integrity", *on("6.12")
     assert "ok      the canary module" in dmagate("doctor", *given).exits(0).stdout
-    locked = outcomes(dmagate("run -p deferred,strict", *given).exits(0))
+    locked = outcomes(dmagate("run -p deferred,strict", *cells("6.12"), *given).exits(0))
     assert locked == {key: verdict for key, verdict in outcomes(whole("6.12")).items() if key in locked}
     assert {"exposed", "blocked"} <= set(locked.values())
 

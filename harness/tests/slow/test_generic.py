@@ -5,7 +5,7 @@ import time
 import pytest
 from expected import assert_as_recorded
 from guests.test_generic import TWINS, twins_agree
-from helpers import DEBIAN, as_options, debian_kernel, debian_package
+from helpers import DEBIAN, VALUES_ONCE, as_options, debian_kernel, debian_package
 from quick import test_define
 
 from dmagate.gate.cases import Status
@@ -44,13 +44,12 @@ GENERIC = [name for name, device in DEVICES.items() if device.generic]
 
 @pytest.mark.parametrize("device", TWINS)
 def test_the_generic_nic_agrees_in_every_cell(dmagate, reference, tmp_path, device):
-    twins_agree(dmagate, tmp_path, device, "")
+    twins_agree(dmagate, tmp_path, device, "-k", f"hardened or {VALUES_ONCE}")
 
 
 @pytest.mark.parametrize("device", GENERIC)
 def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, device):
-    """False values take long, and do the same under each stock protection."""
-    ran = dmagate(f"run -d {device} -k", "strict or not driver.values", *as_options(*debian_kernel("6.12")))
+    ran = dmagate(f"run -d {device} -k", VALUES_ONCE, *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
     assert not judge(store.load(ran.out)).having(Status.FAILS), ran.stdout
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]

@@ -47,9 +47,9 @@ def test_the_generic_nic_agrees_in_every_cell(dmagate, reference, tmp_path, devi
     twins_agree(dmagate, tmp_path, device, "-k", f"hardened or {VALUES_ONCE}")
 
 
-@pytest.mark.parametrize("device", GENERIC)
-def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference, device):
-    ran = dmagate(f"run -d {device} -k", VALUES_ONCE, *as_options(*debian_kernel("6.12")))
+def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference):
+    """One run, so that no core waits for a device's last cells."""
+    ran = dmagate(f"run -d {','.join(GENERIC)} -k", VALUES_ONCE, *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
     assert not judge(store.load(ran.out)).having(Status.FAILS), ran.stdout
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]

@@ -61,13 +61,20 @@ def stages_of(scenarios: Iterable[str]) -> dict[str, str]:
 
 
 class Judge:
-    """May be called from several threads."""
+    """May be called from several threads. With `fail_fast` the fates are the same, and the output names less."""
 
     def __init__(
-        self, kernel: Sequence[Path], stages: dict[str, str], out: Path, sources: Collection[str] = ()
+        self,
+        kernel: Sequence[Path],
+        stages: dict[str, str],
+        out: Path,
+        sources: Collection[str] = (),
+        *,
+        fail_fast: bool = False,
     ) -> None:
         self._kernel = [word for part in kernel for word in ("--kernel", str(part))]
         self._stages, self._out, self._sources = stages, out, sources
+        self._haste = ["--fail-fast"] if fail_fast else []
         self._baselines: dict[Path, Ran] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
@@ -97,7 +104,7 @@ class Judge:
                 return Outcome(regression, Fate.UNJUDGED, why, [*runs, baseline])
             ran = self._run(
                 self._out / regression.name / stage,
-                *(*regression.options, "-k", expression),
+                *(*regression.options, *self._haste, "-k", expression),
                 *("--append", f"{PARAMETER}={regression.name}", "--baseline", str(baseline.out / store.FILE)),
             )
             runs.append(ran)

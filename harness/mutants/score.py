@@ -49,6 +49,7 @@ def main() -> int:
     parser.add_argument("--half", choices=regressions.HALVES)
     parser.add_argument("-j", "--jobs", type=int, default=commands.cores(), help="runs at a time; default: one a core")
     parser.add_argument("--out", type=Path, default=Path("dmagate-out/mutants"), help="default: %(default)s")
+    parser.add_argument("--fail-fast", action="store_true", help="end each run at its first failure, which is sooner")
     given = parser.parse_args()
     if given.jobs < 1:
         parser.error("--jobs must be at least 1")
@@ -56,7 +57,8 @@ def main() -> int:
         known = regressions.load()
         chosen = choose(known, given.patterns, given.half)
         sources = building.originals(planting.files_of(known)).values()
-        judge = Judge(building.build(known).parts, stages_of(catalogue.load(())), given.out, sources)
+        stages = stages_of(catalogue.load(()))
+        judge = Judge(building.build(known).parts, stages, given.out, sources, fail_fast=given.fail_fast)
         return score(judge, chosen, given.jobs, given.out)
     except (UsageError, SetupError, OSError) as error:
         print(f"mutants: {error}", file=sys.stderr)

@@ -105,7 +105,7 @@ def test_a_scenario_written_for_x86_runs(dmagate, tmp_path):
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory):
     built = arm64_kernel.build(arm64_kernel.regressions())
-    return Judge([built], stages_of(catalogue.load(())), tmp_path_factory.mktemp("mutants"))
+    return Judge([built], stages_of(catalogue.load(())), tmp_path_factory.mktemp("mutants"), fail_fast=True)
 
 
 @pytest.mark.parametrize("regression", arm64_kernel.regressions(), ids=lambda each: each.name)

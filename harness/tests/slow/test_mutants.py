@@ -46,7 +46,8 @@ def test_a_one_line_regression_fails_without_a_baseline(command, planted, name, 
 
 
 def test_the_gate_catches_every_mutant(tmp_path, reference):
-    subprocess.run([sys.executable, paths.ROOT / "harness/mutants/score.py", "--out", tmp_path], check=True)
+    score = paths.ROOT / "harness/mutants/score.py"
+    subprocess.run([sys.executable, score, "--fail-fast", "--out", tmp_path], check=True)
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,20 @@ import subprocess
 import sys
 import time
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmagate.host import cache, paths
+from dmagate.host import cache, commands, paths
 from dmagate.host.files import write_atomically
 
 TESTS = paths.ROOT / "harness/tests"
 FOLDER = TESTS / "slow"
 OUT = paths.ROOT / "dmagate-out/slow"
 CODE = ("attacks", "guest-kernel", "harness", "malicious-nic", "qemu-patches", "results", "pyproject.toml")
+BUILD_KERNELS = Path(__file__).with_name("build_kernels.py")
+KERNEL_MINUTES = 6
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Job:
     workers: int = 1
     builds: str = ""
     packages: Sequence[str] = ()
+    kernels: Sequence[str] = ()
+
+    @property
+    def minutes_alone(self) -> int:
+        return self.minutes + KERNEL_MINUTES * len(self.kernels)
 
     @property
     def file(self) -> Path:
@@ -73,17 +81,32 @@ def load() -> dict[str, Job]:
 
 def show(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        print(f"{job.name:20} {job.passed or f'about {job.minutes} minutes'}\n    {job.summary}")
-        if job.builds:
-            print(f"    Builds: {job.builds}")
+        print(f"{job.name:20} {job.passed or f'about {job.minutes_alone} minutes'}\n    {job.summary}")
+        if builds := "; ".join(filter(None, [*job.kernels, job.builds])):
+            print(f"    Builds: {builds}")
+
+
+@contextmanager
+def building_ahead(jobs: Sequence[Job]) -> Iterator[None]:
+    """Guests often wait, which leaves a core idle. A job builds for itself whatever this has not, or has failed to."""
+    OUT.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, str(BUILD_KERNELS), *(name for job in jobs for name in job.kernels)]
+    with (
+        (OUT / "kernels.log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, preexec_fn=commands.die_with_parent) as process,
+    ):
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def run(jobs: Sequence[Job], arguments: Sequence[str] = (), *, again: bool = False) -> bool:
     """A job that fails does not keep the later ones from running."""
-    failed = []
-    for job in jobs:
-        if again or arguments or not job.passed:
-            print(f"{job.name}: running, for about {job.minutes} minutes", flush=True)
+    failed, due = [], [job for job in jobs if again or arguments or not job.passed]
+    with building_ahead(due[1:]):
+        for job in due:
+            print(f"{job.name}: running, for at most about {job.minutes_alone} minutes", flush=True)
             if not job.run(arguments):
                 failed.append(job)
     for job in jobs:

@@ -10,6 +10,7 @@ from dmagate.results.model import Verdict
 
 WHOLLY_RECORDED = "6.12-amd64"
 LAST_IO_PAGE = ("left-mapped:dma_unmap_sg_attrs", "amd")  # a known bug, which a run meets by chance
+WILD_UNMAP = "wrong-address:cp_start_xmit"  # another, after which it is luck whether the IOMMU's driver warns
 WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
@@ -61,12 +62,15 @@ def _differences(cell, entry):
 def differences(found, table, **like):
     """Behind another IOMMU than Intel's, only the cells are compared. A variant that lacks a piece is left out."""
     unlucky = {name for cause in found.causes if (cause.id, cause.iommu) == LAST_IO_PAGE for name in cause.cells}
+    wrecked = {name for cause in found.causes if cause.id == WILD_UNMAP for name in cause.cells}
     for cell in found.cells:
         entry = _expected(table, verdicts.place_of(found.kernel.release, cell)._replace(**like))
         if entry and cell.weakness in IOMMUS[cell.iommu].hides:
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
         if entry and cell.id in unlucky and cell.scenario == "reach.idle":
             entry = replace(entry, verdict=Verdict.EXPOSED)
+        if entry and cell.id in wrecked and cell.stray_report:
+            entry = replace(entry, variants=None)
         if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:
             entry = replace(entry, verdict=Verdict.BLOCKED)
         if cell.iommu == "intel-fs" and cell.scenario in READS_OF_RECEIVE_BUFFERS:  # no entry is write-only there

@@ -10,7 +10,8 @@ HEAD = """\
 
 dmagate has found these in unmodified kernels. A run that meets one names it under "Known findings", with its fix, and
 accepts it by [a waiver](gate.md#waivers) of dmagate's own. It still fails if your baseline does not have the bug.
-A waiver covers no stall or crash, so `nvme-prp-list`, after which requests can stall, may make a run exit 3.
+A waiver covers no stall, warning or crash, so three may make a run exit 3. Requests can stall after `nvme-prp-list`,
+the IOMMU's driver can warn after `8139cp-failed-map`, and `vmxnet3-failed-map` ends in a crash under `untrusted`.
 
 Each fix applies to mainline by itself. Its message has the cause, the trace and a command. None has been sent upstream,
 and none is signed off. This writes them all, with a cover letter:

@@ -21,7 +21,8 @@ FIXED = [bug for bug in bugs.load() if bug.fix]
 each_fixed = pytest.mark.parametrize("bug", [bug for bug in SHOWN if bug.fix], ids=lambda bug: bug.name)
 # It does for a device with an arena what two of the fixes do for all, in the same lines.
 [SUPERSEDED] = CHANGES["mainline"].patch_folder.glob("*-iommu-dma-zero-noncontiguous-*")
-STALLS = ("nvme-prp-list",)  # a request that gets the leaked addresses is tried again for ever
+# After these it is luck whether a request stalls or the kernel warns, which no waiver covers.
+UNSTEADY = {bug.command for bug in SHOWN if bug.name in ("nvme-prp-list", "8139cp-failed-map")}
 KEEP_THEIR_PAGES = ("virtio-net", "virtio-net-packed", "virtio-net-direct", "virtio-net-ats", "vfio-user", "igb")
 
 
@@ -75,7 +76,7 @@ def test_a_fix_removes_its_finding(run, bug):
 def test_a_run_names_the_bug_and_its_fix_and_does_not_fail(run, bug):
     ran = run(bug.command, mainline(()))
     assert bug.line in ran.stdout
-    assert ran.code == 0 or (ran.code == 3 and bug.name in STALLS), ran.stdout
+    assert ran.code == 0 or (ran.code == 3 and bug.command in UNSTEADY), ran.stdout
 
 
 @pytest.mark.parametrize("device", DEVICES)

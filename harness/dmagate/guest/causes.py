@@ -99,7 +99,7 @@ RULES = {
         "freed-while-mapped",
         Weakness.UNMAPPED,
         "memory is not freed while a loan covers it",
-        "memory that {owner} mapped is freed, and the device still reaches it",
+        "memory that {owner} mapped is freed, and the device still reaches the loan",
     ),
     "left": Rule(
         "left-mapped",

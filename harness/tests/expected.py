@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import verdicts
 
-from dmagate.machine.tables import IOMMUS
+from dmagate.machine.tables import DEVICES, IOMMUS
 from dmagate.results import store
 from dmagate.results.model import Verdict
 
@@ -59,6 +59,12 @@ def _differences(cell, entry):
                 yield f"{cell.id}, {name} is {verdict}, not {recorded}: {cell.variants[name].reason}"
 
 
+def _guesses(cell):
+    """With no IOMMU, a generic NIC's latest frames stand in for its buffers, and their pages may have any new use."""
+    generic = cell.device in DEVICES and DEVICES[cell.device].generic
+    return generic and (cell.scenario, cell.protection) == ("firewall.neighbour", "off")
+
+
 def differences(found, table, **like):
     """Behind another IOMMU than Intel's, only the cells are compared. A variant that lacks a piece is left out."""
     unlucky = {name for cause in found.causes if (cause.id, cause.iommu) == LAST_IO_PAGE for name in cause.cells}
@@ -69,7 +75,7 @@ def differences(found, table, **like):
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
         if entry and cell.id in unlucky and cell.scenario == "reach.idle":
             entry = replace(entry, verdict=Verdict.EXPOSED)
-        if entry and cell.id in wrecked and cell.stray_report:
+        if entry and (_guesses(cell) or (cell.id in wrecked and cell.stray_report)):
             entry = replace(entry, variants=None)
         if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:
             entry = replace(entry, verdict=Verdict.BLOCKED)

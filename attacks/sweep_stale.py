@@ -64,7 +64,7 @@ def in_own_buffers(lender: Lender, loans: Sequence[Loan]) -> str:
     variants=[
         *sweeps(TO_WRITE, without=[Api.real_io, Api.dma_map_resource, Api.dma_alloc_noncontiguous]),
         module_variant("bounce-pool", BOUNCED_LOANS),
-        module_variant("own-buffers", FIRST_LOANS),
+        module_variant("own-buffers", FIRST_LOANS, trials=4),  # few loans of a batch need a large buffer
     ],
     trials=1,
     rule=True,

@@ -16,6 +16,8 @@
 #define ARENA_SIZE	(4U << 20)
 #define MAX_SEGMENTS	320
 #define SOILED_SIZE	(32U << 10)	/* larger free blocks take too long to fill each time */
+#define RESERVE_BLOCK	(64U << 10)
+#define RESERVE_BLOCKS	128		/* more than the reserve holds */
 #define HUGE_PAGE	(2U << 20)
 #define BOUNCE_SLOT	2048
 #define LONGEST_BOUNCE	(256U << 10)
@@ -105,6 +107,21 @@ static void fill_free_pages(size_t size, u8 byte)
 				kernel_memset(pages[i], byte, PAGE_BYTES << order);
 			tell(free_pages, pages[i], order);
 		}
+	}
+}
+
+/* Large atomic allocations come first from a reserve, which no other allocation touches. */
+static void fill_atomic_reserve(u8 byte)
+{
+	int order = get_order(RESERVE_BLOCK), i;
+	kaddr_t blocks[RESERVE_BLOCKS];
+
+	for (i = 0; i < RESERVE_BLOCKS; i++)
+		blocks[i] = ask(get_free_pages, GFP_ATOMIC | __GFP_NOWARN, order);
+	while (i--) {
+		if (blocks[i])
+			kernel_memset(blocks[i], byte, RESERVE_BLOCK);
+		tell(free_pages, blocks[i], order);
 	}
 }
 
@@ -342,8 +359,10 @@ static long loans_begin(void)
 	kernel_read(&parms, borrower->dma_parms, sizeof(parms));
 	memset(lent, 0, batch.count * sizeof(*lent));
 	fill_pages(batch.around, PAGE_BYTES);
-	if (batch.soil_first)
+	if (batch.soil_first) {
 		fill_free_pages(HUGE_PAGE, batch.old);
+		fill_atomic_reserve(batch.old);
+	}
 	for_each_loan(i) {
 		if (batch.segments[i].call > LIST) {
 			allocate_loan(i);

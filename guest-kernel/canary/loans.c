@@ -93,36 +93,27 @@ static unsigned long attrs_of(const struct segment *loan)
 	       (loan->flags & ALLOC_SINGLE_PAGES ? DMA_ATTR_ALLOC_SINGLE_PAGES : 0);
 }
 
-/* The pages that were freed last are the next to be allocated. */
-static void fill_free_pages(size_t size, u8 byte)
+/* The blocks that were freed last are the next to be allocated. */
+static void fill_free_blocks(unsigned int gfp, int order, int count, u8 byte)
 {
-	kaddr_t pages[2];
-	int order, i;
+	kaddr_t blocks[RESERVE_BLOCKS];
+	int i;
 
-	for (order = 0; order <= get_order(size); order++) {
-		for (i = 0; i < LENGTH_OF(pages); i++)
-			pages[i] = ask(get_free_pages, GFP_KERNEL | __GFP_NOWARN, order);
-		while (i--) {
-			if (pages[i])
-				kernel_memset(pages[i], byte, PAGE_BYTES << order);
-			tell(free_pages, pages[i], order);
-		}
+	for (i = 0; i < count; i++)
+		blocks[i] = ask(get_free_pages, gfp | __GFP_NOWARN, order);
+	while (i--) {
+		if (blocks[i])
+			kernel_memset(blocks[i], byte, PAGE_BYTES << order);
+		tell(free_pages, blocks[i], order);
 	}
 }
 
-/* Large atomic allocations come first from a reserve, which no other allocation touches. */
-static void fill_atomic_reserve(u8 byte)
+static void fill_free_pages(size_t size, u8 byte)
 {
-	int order = get_order(RESERVE_BLOCK), i;
-	kaddr_t blocks[RESERVE_BLOCKS];
+	int order;
 
-	for (i = 0; i < RESERVE_BLOCKS; i++)
-		blocks[i] = ask(get_free_pages, GFP_ATOMIC | __GFP_NOWARN, order);
-	while (i--) {
-		if (blocks[i])
-			kernel_memset(blocks[i], byte, RESERVE_BLOCK);
-		tell(free_pages, blocks[i], order);
-	}
+	for (order = 0; order <= get_order(size); order++)
+		fill_free_blocks(GFP_KERNEL, order, 2, byte);
 }
 
 /* Fill each streaming segment's pages, and @margin bytes on either side. */
@@ -361,7 +352,8 @@ static long loans_begin(void)
 	fill_pages(batch.around, PAGE_BYTES);
 	if (batch.soil_first) {
 		fill_free_pages(HUGE_PAGE, batch.old);
-		fill_atomic_reserve(batch.old);
+		/* Large atomic allocations come first from a reserve, which no other touches. */
+		fill_free_blocks(GFP_ATOMIC, get_order(RESERVE_BLOCK), RESERVE_BLOCKS, batch.old);
 	}
 	for_each_loan(i) {
 		if (batch.segments[i].call > LIST) {

@@ -7,23 +7,12 @@ import pytest
 import verdicts
 from expected import assert_as_recorded, lacking, outcomes
 from guests.test_kernel_versions import newest
-from helpers import DEBIAN, VALUES_ONCE, Dmagate, as_options, debian_kernel, debian_package
+from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package
 
 from dmagate.bench import rows
 from dmagate.guest import symbols
 from dmagate.host import commands, paths
-
-SERIES = ("6.1", "6.12", "7.2", "newest")
-LEAKING = ("7.2", "newest")
-
-
-def on(series):
-    return as_options(*debian_kernel(series))
-
-
-def cells(series):
-    """After the leak of the known bug `nvme-prp-list`, it is luck whether a later request stalls."""
-    return "-k", f"({VALUES_ONCE}) and not (reach.idle and nvme)" if series in LEAKING else VALUES_ONCE
+from slow.debian_series import LEAKING, SERIES, cells, on
 
 
 @pytest.fixture(scope="module")

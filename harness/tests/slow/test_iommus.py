@@ -3,7 +3,7 @@
 import pytest
 from expected import assert_as_recorded, lacking
 
-from slow.test_debian import SERIES, cells, on
+from slow.debian_series import SERIES, cells, on
 
 IOMMUS = ("intel-fs", "amd", "viommu")
 

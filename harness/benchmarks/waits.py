@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import venv
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -108,6 +109,18 @@ class Waits:
         self._beside("one cell", Version.after_one, ONE_CELL)
         return self._beside("a first verdict", Version.from_a_wheel, ONE_CELL, 1)
 
+    def wheels(self) -> bool:
+        """By the clock, from a new installation and an empty home folder."""
+        times = []
+        for wheel in self._given.wheel:
+            with tempfile.TemporaryDirectory() as folder:
+                venv.create(home := Path(folder), with_pip=True)
+                install = passed(metered([home / "bin/pip", "install", wheel]))
+                env = {"HOME": folder, "PATH": str(home / "bin")}
+                times.append(passed(metered([home / "bin/dmagate", *ONE_CELL.split()], env=env, cwd=home)).wall)
+            print(f"{wheel.name}: installed in {install.wall:.0f} s; a first verdict in {times[-1]:.1f} s (target: 60)")
+        return all(seconds <= 60 for seconds in times)
+
     def device(self) -> bool:
         return self._beside("one device", Version.__call__, "run -j1 -d nvme")
 
@@ -195,6 +208,7 @@ def main(arguments: Sequence[str]) -> bool:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     absolute = lambda text: Path(text).absolute()  # noqa: E731
     parser.add_argument("--kernel", type=absolute, nargs="+", action="append", default=[], help="one kernel's files")
+    parser.add_argument("--wheel", type=absolute, action="append", default=[], help="one from `make dist`")
     parser.add_argument("--sample", type=int, help="so many of the regressions; default: all")
     parser.add_argument("--out", type=absolute, help="keep the results there")
     parser.add_argument("--release-cache", type=absolute, help="where the release builds; default: in the cache")

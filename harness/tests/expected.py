@@ -7,10 +7,11 @@ import verdicts
 from dmagate.machine.tables import DEVICES, IOMMUS
 from dmagate.results import store
 from dmagate.results.model import Verdict
+from dmagate.sources import bugs
 
 WHOLLY_RECORDED = "6.12-amd64"
 LAST_IO_PAGE = ("left-mapped:dma_unmap_sg_attrs", "amd")  # a known bug, which a run meets by chance
-WILD_UNMAP = "wrong-address:cp_start_xmit"  # another, after which it is luck whether the IOMMU's driver warns
+UNSTEADY = {bug.finding for bug in bugs.load() if bug.unsteady}
 WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
@@ -68,7 +69,7 @@ def _guesses(cell):
 def differences(found, table, **like):
     """Behind another IOMMU than Intel's, only the cells are compared. A variant that lacks a piece is left out."""
     unlucky = {name for cause in found.causes if (cause.id, cause.iommu) == LAST_IO_PAGE for name in cause.cells}
-    wrecked = {name for cause in found.causes if cause.id == WILD_UNMAP for name in cause.cells}
+    wrecked = {name for cause in found.causes if cause.id in UNSTEADY for name in cause.cells}
     for cell in found.cells:
         entry = _expected(table, verdicts.place_of(found.kernel.release, cell)._replace(**like))
         if entry and cell.weakness in IOMMUS[cell.iommu].hides:

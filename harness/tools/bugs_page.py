@@ -10,8 +10,10 @@ HEAD = """\
 
 dmagate has found these in unmodified kernels. A run that meets one names it under "Known findings", with its fix, and
 accepts it by [a waiver](gate.md#waivers) of dmagate's own. It still fails if your baseline does not have the bug.
-A waiver covers no stall, warning or crash, so three may make a run exit 3. Requests can stall after `nvme-prp-list`,
-the IOMMU's driver can warn after `8139cp-failed-map`, and `vmxnet3-failed-map` ends in a crash under `untrusted`.
+A waiver covers no stall, warning or crash, so some may still make a run exit 3:
+
+- Under `untrusted`, `vmxnet3-failed-map` ends in a crash.
+{unsteady}
 
 Each fix applies to mainline by itself. Its message has the cause, the trace and a command. None has been sent upstream,
 and none is signed off. This writes them all, with a cover letter:
@@ -38,7 +40,8 @@ def _rows() -> Iterator[list[str]]:
 
 
 def page() -> str:
-    return "\n".join([HEAD, *(f"| {' | '.join(row)} |" for row in _rows()), ""])
+    unsteady = "\n".join(f"- After `{bug.name}`, {bug.unsteady}." for bug in bugs.load() if bug.unsteady)
+    return "\n".join([HEAD.format(unsteady=unsteady), *(f"| {' | '.join(row)} |" for row in _rows()), ""])
 
 
 if __name__ == "__main__":

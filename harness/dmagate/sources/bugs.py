@@ -32,6 +32,7 @@ class Bug(BaseModel):
     waivers: tuple[dict[str, Any], ...] = ()
     carried: str = ""
     no_fix: str = ""
+    unsteady: str = ""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Bug":

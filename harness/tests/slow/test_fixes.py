@@ -21,8 +21,7 @@ FIXED = [bug for bug in bugs.load() if bug.fix]
 each_fixed = pytest.mark.parametrize("bug", [bug for bug in SHOWN if bug.fix], ids=lambda bug: bug.name)
 # It does for a device with an arena what two of the fixes do for all, in the same lines.
 [SUPERSEDED] = CHANGES["mainline"].patch_folder.glob("*-iommu-dma-zero-noncontiguous-*")
-# After these it is luck whether a request stalls or the kernel warns, which no waiver covers.
-UNSTEADY = {bug.command for bug in SHOWN if bug.name in ("nvme-prp-list", "8139cp-failed-map")}
+UNSTEADY = {bug.command for bug in SHOWN if bug.unsteady}
 KEEP_THEIR_PAGES = ("virtio-net", "virtio-net-packed", "virtio-net-direct", "virtio-net-ats", "vfio-user", "igb")
 
 

@@ -7,7 +7,7 @@ from expected import assert_as_recorded, lacking, outcomes
 from guests.test_audit import DEVICES, MAX_CAUSES, audit_of
 from guests.test_kernel_versions import newest
 from helpers import as_options, busy_host, debian_arm64, debian_kernel
-from slow.test_debian import on
+from slow.debian_series import on
 from slow.test_further import shipped
 from slow.test_streams import NICS
 from stack import attacked, stack

@@ -60,7 +60,7 @@ UNLINKS: dict[str, Operands] = {
 FREES: dict[str, Operands] = {
     "kfree": {"operand": 0},
     "kmem_cache_free": {"operand": 1},
-    **dict.fromkeys(("free_unref_page", "free_frozen_pages", "__free_pages_ok"), _PAGES),
+    **dict.fromkeys(("free_unref_page", "free_frozen_pages", "__free_frozen_pages", "__free_pages_ok"), _PAGES),
 }
 UNBINDS: dict[str, Operands] = {
     name: {} for name in ("device_release_driver_internal", "device_driver_detach", "device_release_driver")

@@ -3,6 +3,7 @@
  * Uses the DMA API on the device under test, rightly or wrongly. Writing a
  * function's name to /sys/module/borrower/parameters/call runs it.
  */
+#include <linux/ctype.h>
 #include <linux/dma-mapping.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
@@ -105,7 +106,7 @@ static noinline void stack(void)
 
 static noinline void constant(void)
 {
-	show(virt_to_page(hex_asc), offset_in_page(hex_asc));
+	show(virt_to_page(_ctype), offset_in_page(_ctype));
 }
 
 static noinline void twice(void)
@@ -132,6 +133,84 @@ static noinline void free_a_page(void)
 
 	free_page(page);
 	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void free_around(void)
+{
+	void *object = kzalloc(2 * SIZE, GFP_KERNEL);
+	dma_addr_t first = lend(object + SIZE / 2), second = lend(object + SIZE);
+
+	kfree(object);
+	kfree(kzalloc(2 * SIZE, GFP_KERNEL));	/* its next owner is not to blame */
+	dma_unmap_single(dev, first, SIZE, DMA_FROM_DEVICE);
+	dma_unmap_single(dev, second, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void free_before_a_page(void)
+{
+	void *object = kzalloc(2 * PAGE_SIZE, GFP_KERNEL);
+	dma_addr_t handle = lend(object + PAGE_SIZE + SIZE);
+
+	kfree(object);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+}
+
+static noinline void free_from_a_cache(void)
+{
+	struct kmem_cache *cache = kmem_cache_create("borrower", SIZE + 88, 0, 0, NULL);
+	void *object = kmem_cache_zalloc(cache, GFP_KERNEL);
+	dma_addr_t handle = lend(object + 88);
+
+	kmem_cache_free(cache, object);
+	dma_unmap_single(dev, handle, SIZE, DMA_FROM_DEVICE);
+	kmem_cache_destroy(cache);
+}
+
+/* The objects fill several slabs, and every other one is lent. */
+static noinline void free_neighbours(void)
+{
+	dma_addr_t handles[32];
+	void *objects[64];
+
+	for (int i = 0; i < ARRAY_SIZE(objects); i++)
+		objects[i] = kzalloc(i % 4 ? SIZE : 8 * SIZE, GFP_KERNEL);
+	for (int i = 0; i < ARRAY_SIZE(handles); i++)
+		handles[i] = lend(objects[2 * i]);
+	for (int i = 0; i < ARRAY_SIZE(handles); i++)
+		kfree(objects[2 * i + 1]);
+	for (int i = 0; i < ARRAY_SIZE(handles); i++) {
+		dma_unmap_single(dev, handles[i], SIZE, DMA_FROM_DEVICE);
+		kfree(objects[2 * i]);
+	}
+}
+
+/* Behind an IOMMU, the two entries become one loan. */
+static __always_inline void lend_second(struct scatterlist *entries, void *memory)
+{
+	sg_init_table(entries, 2);
+	sg_set_buf(&entries[0], buffer, PAGE_SIZE);
+	sg_set_buf(&entries[1], memory, SIZE);
+	WARN_ON(!dma_map_sg(dev, entries, 2, DMA_FROM_DEVICE));
+}
+
+static noinline void free_listed_page(void)
+{
+	unsigned long page = get_zeroed_page(GFP_KERNEL);
+	struct scatterlist entries[2];
+
+	lend_second(entries, (void *)page);
+	free_page(page);
+	dma_unmap_sg(dev, entries, 2, DMA_FROM_DEVICE);
+}
+
+static noinline void free_listed_object(void)
+{
+	void *object = kzalloc(2 * SIZE, GFP_KERNEL);
+	struct scatterlist entries[2];
+
+	lend_second(entries, object + SIZE);
+	kfree(object);
+	dma_unmap_sg(dev, entries, 2, DMA_FROM_DEVICE);
 }
 
 static noinline void leak(void)
@@ -163,6 +242,12 @@ static const struct {
 	{ "twice", twice },
 	{ "free_object", free_object },
 	{ "free_a_page", free_a_page },
+	{ "free_around", free_around },
+	{ "free_before_a_page", free_before_a_page },
+	{ "free_from_a_cache", free_from_a_cache },
+	{ "free_neighbours", free_neighbours },
+	{ "free_listed_page", free_listed_page },
+	{ "free_listed_object", free_listed_object },
 	{ "leak", leak },
 	{ "leak_two_sorts", leak_two_sorts },
 };

@@ -10,6 +10,10 @@ from dmagate import Effect, Owner
 from dmagate.host import cache, commands
 
 SOURCE = Path(__file__).parents[1] / "borrower"
+FREES = {
+    f"free_{what}": [f"freed-while-mapped:free_{what}:from-device"]
+    for what in ("object", "around", "before_a_page", "from_a_cache", "a_page", "listed_page", "listed_object")
+} | {"free_neighbours": []}
 FOUND = {
     "rightly": [],
     "other_size": ["wrong-size:other_size"],
@@ -20,16 +24,15 @@ FOUND = {
     "other_memory": ["wrong-memory:other_memory"],
     "stack": ["maps-stack:stack"],
     "constant": ["maps-image:constant"],
-    "free_object": ["freed-while-mapped:free_object:from-device"],
-    "free_a_page": ["freed-while-mapped:free_a_page:from-device"],
+    **FREES,
     "leak_two_sorts": ["left-mapped:leak_two_sorts:from-device", "left-mapped:leak_two_sorts:coherent"],
     "twice": ["wrong-address:twice"],
 }
 
 
-def built_on_debian(source):
-    """A folder with the module of these sources, for Debian's 6.12."""
-    packages = debian_kernel("6.12", headers=True)[1:]
+def built_on_debian(source, series="6.12"):
+    """A folder with the module of these sources, for one of Debian's kernels."""
+    packages = [each for each in debian_kernel(series, headers=True) if each not in debian_kernel(series)]
 
     def build(folder):
         for package in packages:
@@ -45,10 +48,16 @@ def built_on_debian(source):
 
 
 @pytest.fixture
-def borrow(command, own, tmp_path):
-    kernel = debian_kernel("6.12")
-    module = built_on_debian(SOURCE) / "borrower.ko"
-    (tmp_path / "mine.toml").write_text(f'[protection.mine]\nextends = "strict"\nmodules = ["{module}"]\n')
+def borrowing(request):
+    """The options for a kernel, and the modules that it needs to have the borrower."""
+    series = getattr(request, "param", "6.12")
+    return as_options(*debian_kernel(series)), [str(built_on_debian(SOURCE, series) / "borrower.ko")]
+
+
+@pytest.fixture
+def borrow(command, own, tmp_path, borrowing):
+    kernel, modules = borrowing
+    (tmp_path / "mine.toml").write_text(f'[protection.mine]\nextends = "strict"\nmodules = {modules}\n')
 
     def run(names, *more):
         def trial(guest, device, _):
@@ -59,9 +68,15 @@ def borrow(command, own, tmp_path):
                 device.read(span)
             return Effect(False, control="the calls were made")
 
-        return command("run -p mine -d nvme --define mine.toml", *as_options(*kernel), *own(trial, trials=1), *more)
+        return command("run -p mine -d nvme --define mine.toml", *kernel, *own(trial, trials=1), *more)
 
     return run
+
+
+def sees_each_way_to_free_memory(borrow):
+    """The allocators' functions and structures differ between versions."""
+    found = {each["id"] for each in borrow(FREES).exits(1).results["causes"]}
+    assert found == {name for names in FREES.values() for name in names}
 
 
 def test_each_misuse_is_a_cause_that_names_its_function(borrow, command):
@@ -76,6 +91,8 @@ def test_each_misuse_is_a_cause_that_names_its_function(borrow, command):
     freed = causes["freed-while-mapped:free_object:from-device"]
     assert "wrote a mark" in freed["proof"] and freed["call"] == "kfree"
     assert all("borrower.c:" in freed["traces"][title][1] for title in ("mapped by", "freed by"))
+    twice_lent = causes["freed-while-mapped:free_around:from-device"]
+    assert (twice_lent["count"], [title for title in twice_lent["traces"] if "freed" in title]) == (2, ["freed by"])
 
 
 def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):

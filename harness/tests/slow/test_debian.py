@@ -6,6 +6,7 @@ import re
 import pytest
 import verdicts
 from expected import assert_as_recorded, lacking, outcomes
+from guests import test_monitor
 from guests.test_kernel_versions import newest
 from helpers import DEBIAN, Dmagate, as_options, debian_kernel, debian_package
 
@@ -13,6 +14,8 @@ from dmagate.bench import rows
 from dmagate.guest import symbols
 from dmagate.host import commands, paths
 from slow.debian_series import LEAKING, SERIES, cells, on
+
+borrow, borrowing = test_monitor.borrow, test_monitor.borrowing
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +64,11 @@ def test_bench_and_audit(dmagate, reference, series):
     found = {row.key: row.value for row in rows.load(dmagate("bench tcp-rx nvme -p strict", *parts).exits(0).out).rows}
     assert found["nvme.4096", "nvme", "unmaps_per_request", "strict"] == pytest.approx(1, abs=0.02)
     assert "dma_pool_free" in dmagate("audit -p strict", *parts).exits(0).stdout
+
+
+@pytest.mark.parametrize("borrowing", ["6.1"], indirect=True)
+def test_the_monitor_sees_each_way_to_free_memory(borrow):
+    test_monitor.sees_each_way_to_free_memory(borrow)
 
 
 def test_5_10_is_refused(dmagate):

@@ -1,14 +1,17 @@
 """The mainline reference kernel, on which DAMN lies in page_pool."""
 
+import difflib
 import json
 from dataclasses import replace
 
 import pytest
+from guests import test_monitor
 from guests.test_defences import every_look_needs_its_seal, kunit_passes
 from guests.test_driver_checks import (
     drops_a_split_frame_with_a_false_length,
     refuses_a_completion_before_the_submission,
 )
+from helpers import as_options
 from stack import (
     attacked,
     bounds_what_silent_peers_pin,
@@ -21,17 +24,34 @@ from stack import (
 )
 
 from dmagate import PAGE, Call, Flow, Span, Sys
+from dmagate.builds import linux
 from dmagate.builds.linux import Reference
 from dmagate.guest.nvme import THRESHOLD_FILE
 from dmagate.guest.session import SO_RCVBUFFORCE, set_option
 from dmagate.traffic.endpoints import bound_socket
 
 NEEDS_CHECKSUM = 1
+borrow = test_monitor.borrow
 
 
 @pytest.fixture(scope="module")
 def mainline(reference):
     return opened(reference, reference=Reference.MAINLINE)
+
+
+@pytest.fixture
+def borrowing(tmp_path):
+    """Built in, since the headers of Debian's newer kernels need a newer compiler."""
+    source = (test_monitor.SOURCE / "borrower.c").read_text().splitlines(keepends=True)
+    lines = difflib.unified_diff([], source, "/dev/null", "b/drivers/misc/borrower.c")
+    makefile = "--- a/drivers/misc/Makefile\n+++ b/drivers/misc/Makefile\n@@ -1,0 +2 @@\n+obj-y += borrower.o\n"
+    (patch := tmp_path / "borrower.patch").write_text("".join([*lines, makefile]))
+    built = linux.build(reference=Reference.MAINLINE, patches=[patch])
+    return as_options(built / "bzImage", built / "config"), []
+
+
+def test_the_monitor_sees_each_way_to_free_memory(borrow):
+    test_monitor.sees_each_way_to_free_memory(borrow)
 
 
 def test_page_pool_defeats_strict(dmagate, mainline):

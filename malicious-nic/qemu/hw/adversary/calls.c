@@ -140,20 +140,6 @@ static void returned(CPUState *cpu, unsigned int i)
     close_call(i);
 }
 
-/* Slab objects lie in the kernel's linear map, so one translation serves all. */
-static Loan *loan_of_object(CPUState *cpu, uint64_t object)
-{
-    static uint64_t offset;
-    uint64_t untagged = extract64(object, 0, 56), physical;
-    Loan *loan = offset ? loan_of_byte(untagged - offset) : NULL;
-
-    if ((offset && !loan) || !guest_kernel_address(cpu, object, &physical)) {
-        return NULL;
-    }
-    offset = untagged - physical;
-    return loan_of_byte(physical);
-}
-
 /* The call of the API on whose behalf the CPU runs, or NULL */
 static const Open *open_around(uint64_t sp)
 {
@@ -166,30 +152,34 @@ static const Open *open_around(uint64_t sp)
     return NULL;
 }
 
+static const Extent *extent_in(CPUState *cpu, uint64_t subject, uint64_t pages)
+{
+    return pages ? extent_of_pages(subject, pages) :
+                   extent_of_object(cpu, subject);
+}
+
 static void freeing(CPUState *cpu, const ObserverFunction *function)
 {
     uint64_t subject = argument(cpu, function->operand), pages = 0;
     const Open *open = NULL;
     WalkedTable *table;
-    Loan *loan;
+    const Extent *lent;
 
     if (function->has_length) {
         pages = 1 << MIN((uint32_t)argument(cpu, function->length), MAX_ORDER);
-        loan = loan_of_pages(subject, pages);
         if (open_len) {
             open = open_around(guest_register(cpu, convention->stack_pointer));
         }
-    } else {
-        loan = loan_of_object(cpu, subject);
     }
-    if (loan || (open && open->unmapping) ||
+    lent = extent_in(cpu, subject, pages);
+    if (lent || (open && open->unmapping) ||
         (pages && tables_in_pages(subject, pages))) {
         uint64_t sp = guest_register(cpu, convention->stack_pointer);
         Call *call = new_call(cpu, function, NULL, sp);
 
         BQL_LOCK_GUARD();
-        if (loan) {
-            rules_freed(cpu, call, loan);
+        for (; lent; lent = extent_in(cpu, subject, pages)) {
+            rules_freed(cpu, call, lent);
         }
         if (open && open->unmapping) {
             rules_freed_by(cpu, call, open->unmapping, subject, pages);

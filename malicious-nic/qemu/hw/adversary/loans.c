@@ -16,15 +16,7 @@
 #define ENDED_PER_PAGE 4
 #define NEARBY_PAGES 4
 
-uint32_t loans_page = 4 * KiB;
-
 static GSList *borrowers;
-
-/*
- * The live loans, by the address of each struct page that they cover, and by
- * the number of their first physical page.  The two kinds of key never meet.
- */
-static GHashTable *memory;
 
 static void loan_clear(void *opaque)
 {
@@ -50,7 +42,6 @@ void borrower_add(const char *name, Adversary *adv, bool all_known)
     borrower->all_known = all_known;
     borrower->pages = g_hash_table_new(NULL, NULL);
     borrowers = g_slist_prepend(borrowers, borrower);
-    memory = memory ?: g_hash_table_new(NULL, NULL);
 }
 
 const GSList *borrowers_all(void)
@@ -183,66 +174,6 @@ Loan *loan_begin(Call *call, uint64_t address, uint64_t length)
     return loan;
 }
 
-static void index_memory(Loan *loan, GSList *(*change)(GSList *, void *))
-{
-    uint64_t pages = DIV_ROUND_UP(loan->physical % loans_page + loan->length,
-                                  loans_page);
-
-    for (uint64_t i = 0; i <= pages; i++) {
-        void *key = (void *)(i < pages ? loan->page + i * STRUCT_PAGE_SIZE :
-                                         loan->physical / loans_page);
-        GSList *loans = change(g_hash_table_lookup(memory, key), loan);
-
-        if (loans) {
-            g_hash_table_insert(memory, key, loans);
-        } else {
-            g_hash_table_remove(memory, key);
-        }
-    }
-}
-
-static GSList *without(GSList *loans, void *loan)
-{
-    return g_slist_remove(loans, loan);
-}
-
-void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical)
-{
-    const Call *call = loan->begun;
-    uint64_t offset = call->operands[call->function->page + 1];
-
-    loan->page = page + offset / loans_page * STRUCT_PAGE_SIZE;
-    loan->physical = physical;
-    index_memory(loan, g_slist_prepend);
-}
-
-Loan *loan_of_pages(uint64_t page, uint64_t count)
-{
-    for (uint64_t i = 0; i < count; i++) {
-        void *key = (void *)(page + i * STRUCT_PAGE_SIZE);
-        GSList *loans = g_hash_table_lookup(memory, key);
-
-        if (loans) {
-            return loans->data;
-        }
-    }
-    return NULL;
-}
-
-Loan *loan_of_byte(uint64_t physical)
-{
-    GSList *each = g_hash_table_lookup(memory, (void *)(physical / loans_page));
-
-    for (; each; each = each->next) {
-        Loan *loan = each->data;
-
-        if (physical - loan->physical < loan->length) {
-            return loan;
-        }
-    }
-    return NULL;
-}
-
 /* The code that skips an unmap is in no trace, but it ended the neighbours. */
 static void tell_neighbour(GList *link, uint64_t number, Call *call)
 {
@@ -262,9 +193,7 @@ void loan_end(Loan *loan, Call *call)
     g_clear_pointer(&loan->beside, g_rc_box_release);
     loan->ended = call ? g_rc_box_acquire(call) : NULL;
     loan->in_force = call;
-    if (loan->page) {
-        index_memory(loan, without);
-    }
+    extents_forget(loan);
     loan_release(loan);
 }
 

@@ -64,13 +64,20 @@ typedef struct Loan {
     Call *begun, *ended;
     Call *beside;      /* the last to end a loan that began next to this one */
     Call *successor;   /* the next to allocate from the same place meanwhile */
-    uint64_t page;     /* the struct page of its first byte, if that is known */
-    uint64_t physical; /* where its first byte lay, if @page is known */
+    GSList *extents;   /* of a streaming loan, until it ends */
     bool read, written; /* by the device's model */
     bool in_force;     /* until the call that ends it has returned */
     bool kept;         /* its address stayed mapped after that */
     bool told;         /* a breach that explains why has been reported */
 } Loan;
+
+/* A contiguous piece of the memory that a loan lends */
+typedef struct Extent {
+    Loan *loan;
+    uint64_t address, length;
+    uint64_t page;     /* the struct page of its first byte, or 0 if not known */
+    uint64_t physical; /* where @address led, which may be to a copy */
+} Extent;
 
 typedef struct Copy {
     uint64_t target, source, length; /* an address is 0 if there is none */
@@ -116,9 +123,21 @@ bool guest_kernel_address(CPUState *cpu, uint64_t word, uint64_t *physical);
 /* If @call is within one, name the agent's function, and end its stack there. */
 void proxy_claim(Call *call);
 
-/* loans.c: who lent each page */
+/* extents.c: which memory is lent */
 
 extern uint32_t loans_page; /* the size of the guest's pages */
+
+/* The struct page of physical address 0 if @page is that of @physical, or 0 */
+uint64_t page_of_zero(uint64_t page, uint64_t physical);
+
+void extent_add(const Extent *extent);
+void extents_forget(Loan *loan);
+
+/* One that lies in @count pages, or in a slab object */
+const Extent *extent_of_pages(uint64_t page, uint64_t count);
+const Extent *extent_of_object(CPUState *cpu, uint64_t object);
+
+/* loans.c: who lent each page */
 
 void borrower_add(const char *name, Adversary *adv, bool all_known);
 const GSList *borrowers_all(void);
@@ -127,7 +146,6 @@ Borrower *borrower_with_id(uint16_t requester);
 Borrower *borrower_of(const Adversary *adv);
 
 Loan *loan_begin(Call *call, uint64_t address, uint64_t length);
-void loan_set_memory(Loan *loan, uint64_t page, uint64_t physical);
 /* @call may be NULL, for a loan that nobody will end. */
 void loan_end(Loan *loan, Call *call);
 void loan_release(void *loan);
@@ -150,10 +168,6 @@ Loan *loan_latest_in(Borrower *borrower, uint64_t address);
 /* The device's model has used these addresses. */
 void loans_note_access(Adversary *adv, uint64_t address, uint64_t length,
                        bool is_write);
-
-/* A live loan of one of @count pages, or of the byte at @physical */
-Loan *loan_of_pages(uint64_t page, uint64_t count);
-Loan *loan_of_byte(uint64_t physical);
 
 bool call_has_failed(const Call *call); /* once it has returned */
 ObserverCall *call_describe(CPUState *cpu, const Call *call);
@@ -198,6 +212,8 @@ void tables_learn(uint64_t page, uint64_t physical);
 
 /* Where a struct page's memory lies, or UINT64_MAX if that is not known */
 uint64_t tables_physical(uint64_t page);
+/* The reverse, or 0 */
+uint64_t tables_page(uint64_t physical);
 
 /* As observer_inspect().  No table that the walk misses may still be cached. */
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
@@ -216,7 +232,8 @@ void rules_mapped(CPUState *cpu, Call *call);
 Unmapping *rules_unmapping(CPUState *cpu, Call *call);
 void rules_unmapped(CPUState *cpu, Call *call, Unmapping *unmapping);
 void rules_forget(Unmapping *unmapping);
-void rules_freed(CPUState *cpu, Call *call, Loan *loan);
+/* This forgets all extents of its loan. */
+void rules_freed(CPUState *cpu, Call *call, const Extent *extent);
 /* @call frees these pages on behalf of an unmap. */
 void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
                     uint64_t page, uint64_t count);

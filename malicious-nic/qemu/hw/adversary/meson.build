@@ -8,6 +8,7 @@ system_ss.add(when: 'CONFIG_PCI', if_true: files(
   'conventions.c',
   'coverage.c',
   'entries.c',
+  'extents.c',
   'failures.c',
   'honest.c',
   'ledger.c',

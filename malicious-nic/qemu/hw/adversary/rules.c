@@ -23,8 +23,9 @@
 #define STACK_SIZE (16 * KiB) /* the least; a task's is aligned to it */
 
 /* Of Linux's struct scatterlist and struct sg_table */
-enum { SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
+enum { SG_OFFSET = 8, SG_DMA_ADDRESS = 16, SG_DMA_LENGTH = 24, SG_SIZE = 32 };
 enum { SG_CHAIN = 1, SG_END = 2 };
+#define SG_FLAGS ((uint64_t)(SG_CHAIN | SG_END))
 enum { SGT_NENTS = 8, SGT_ORIG_NENTS = 12 };
 
 /* A page beside a loan that is in reach, and that no loan accounts for */
@@ -225,47 +226,91 @@ static void check_memory(CPUState *cpu, Loan *loan, uint64_t physical)
     }
 }
 
-static void begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
+/* The extent begins @offset bytes after the struct page @page. */
+static void lend_pages(Extent extent, uint64_t page, uint32_t offset)
+{
+    extent.page = page + offset / loans_page * STRUCT_PAGE_SIZE;
+    extent_add(&extent);
+    /* Where the rest of a page is kept from the device, loans bounce. */
+    if (rules.known && !rules.subpage) {
+        tables_learn(extent.page, extent.physical);
+    }
+}
+
+static Loan *begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
 {
     const ObserverFunction *function = call->function;
     IOMMUInspection seen;
     Loan *loan;
 
     if (length > MAX_LENGTH || address + MAX(length, 1) - 1 < address) {
-        return;
+        return NULL;
     }
     loan = loan_begin(call, address, length);
     seen = inspect_with_tables(cpu, call, loan, address);
     if (function->streaming) {
         uint64_t physical = observer_physical(&seen.live, address);
+        Extent whole = { loan, address, length, tables_page(physical), physical };
 
         if (function->has_page) {
-            loan_set_memory(loan, call->operands[function->page], physical);
-        }
-        /* Where the rest of a page is kept from the device, loans bounce. */
-        if (function->has_page && rules.known && !rules.subpage) {
-            tables_learn(loan->page, physical);
+            lend_pages(whole, call->operands[function->page],
+                       call->operands[function->page + 1]);
+        } else if (function->has_length && seen.live.perm) {
+            extent_add(&whole);
         }
         if (seen.live.perm && length) {
             check_memory(cpu, loan, physical);
         }
     }
     check_new(cpu, loan, seen);
+    return loan;
+}
+
+/* The entry of a scatterlist that follows @sg, or 0 */
+static uint64_t next_entry(CPUState *cpu, uint64_t sg)
+{
+    uint64_t link;
+
+    if (guest_word(cpu, sg) & SG_END) {
+        return 0;
+    }
+    link = guest_word(cpu, sg + SG_SIZE);
+    return link & SG_CHAIN ? link & ~SG_FLAGS : sg + SG_SIZE;
+}
+
+/* One loan may lend several entries' memory.  Returns the entry after them. */
+static uint64_t lend_entries(CPUState *cpu, Loan *loan, uint64_t sg)
+{
+    uint64_t done = 0;
+
+    for (int i = 0; sg && done < loan->length && i < MAX_ENTRIES; i++) {
+        uint64_t offset_and_length = guest_word(cpu, sg + SG_OFFSET);
+        uint64_t address = loan->address + done;
+        uint64_t length = MIN(offset_and_length >> 32, loan->length - done);
+        IOMMUInspection seen = inspect(loan->begun, address);
+        Extent extent = { loan, address, length,
+                          .physical = observer_physical(&seen.live, address) };
+
+        if (seen.live.perm) {
+            lend_pages(extent, guest_word(cpu, sg) & ~SG_FLAGS,
+                       offset_and_length);
+        }
+        done += length;
+        sg = next_entry(cpu, sg);
+    }
+    return sg;
 }
 
 static void begin_list(CPUState *cpu, Call *call, uint64_t sg, uint32_t count)
 {
-    for (int i = 0; count && i < MAX_ENTRIES; i++) {
-        uint64_t link = guest_word(cpu, sg);
+    uint64_t memory = call->function->streaming ? sg : 0;
 
-        if (link & SG_CHAIN) {
-            sg = link & ~(uint64_t)(SG_CHAIN | SG_END);
-            continue;
-        }
-        begin(cpu, call, guest_word(cpu, sg + SG_DMA_ADDRESS),
-              (uint32_t)guest_word(cpu, sg + SG_DMA_LENGTH));
-        count = link & SG_END ? 0 : count - 1;
-        sg += SG_SIZE;
+    for (int i = 0; sg && i < MIN(count, MAX_ENTRIES); i++) {
+        Loan *loan = begin(cpu, call, guest_word(cpu, sg + SG_DMA_ADDRESS),
+                           (uint32_t)guest_word(cpu, sg + SG_DMA_LENGTH));
+
+        memory = loan ? lend_entries(cpu, loan, memory) : 0;
+        sg = next_entry(cpu, sg);
     }
 }
 
@@ -562,16 +607,18 @@ void rules_forget(Unmapping *unmapping)
     g_free(unmapping);
 }
 
-void rules_freed(CPUState *cpu, Call *call, Loan *loan)
+void rules_freed(CPUState *cpu, Call *call, const Extent *extent)
 {
-    IOMMUInspection seen = inspect(loan->begun, loan->address);
+    Loan *loan = extent->loan;
+    IOMMUInspection seen = inspect(loan->begun, extent->address);
 
     if (!loan->told && seen.format && seen.live.perm &&
-        observer_physical(&seen.live, loan->address) == loan->physical) {
+        observer_physical(&seen.live, extent->address) == extent->physical) {
         loan->told = true;
         prove_and_add(cpu, OBSERVER_BREACH_KIND_FREED, call, loan,
-                      loan->address);
+                      extent->address);
     }
+    extents_forget(loan); /* the memory's next owner is not to blame */
 }
 
 void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,

@@ -8,27 +8,25 @@
  */
 
 #include "qemu/osdep.h"
-#include "qemu/units.h"
 #include "loans.h"
 
-/* Linux's array of struct page begins at a multiple of this much memory. */
-#define FIRST_PAGE_ALIGNMENT (512 * MiB)
-
-static uint64_t page_of_zero; /* the struct page of physical address 0 */
+static uint64_t first_page; /* the struct page of physical address 0 */
 
 void tables_learn(uint64_t page, uint64_t physical)
 {
-    uint64_t found = page - physical / loans_page * STRUCT_PAGE_SIZE;
-
-    if (!(found % (FIRST_PAGE_ALIGNMENT / loans_page * STRUCT_PAGE_SIZE))) {
-        page_of_zero = found;
-    }
+    first_page = page_of_zero(page, physical) ?: first_page;
 }
 
 uint64_t tables_physical(uint64_t page)
 {
-    return page_of_zero ?
-           (page - page_of_zero) / STRUCT_PAGE_SIZE * loans_page : UINT64_MAX;
+    return first_page ?
+           (page - first_page) / STRUCT_PAGE_SIZE * loans_page : UINT64_MAX;
+}
+
+uint64_t tables_page(uint64_t physical)
+{
+    return first_page ?
+           first_page + physical / loans_page * STRUCT_PAGE_SIZE : 0;
 }
 
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
@@ -50,7 +48,7 @@ void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
 
 WalkedTable *tables_in_pages(uint64_t page, uint64_t count)
 {
-    return page_of_zero ?
+    return first_page ?
            walks_table_in(tables_physical(page), count * loans_page) : NULL;
 }
 

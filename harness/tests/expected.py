@@ -78,6 +78,8 @@ def differences(found, table, **like):
             entry = replace(entry, verdict=Verdict.EXPOSED)
         if entry and (_guesses(cell) or (cell.id in wrecked and cell.stray_report)):
             entry = replace(entry, variants=None)
+        if entry and entry.verdict is Verdict.INCONCLUSIVE and cell.verdict is Verdict.BLOCKED:
+            continue  # the recorded crash of a known bug is averted if the kernel happens to send a packet first
         if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:
             entry = replace(entry, verdict=Verdict.BLOCKED)
         if cell.iommu == "intel-fs" and cell.scenario in READS_OF_RECEIVE_BUFFERS:  # no entry is write-only there

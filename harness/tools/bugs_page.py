@@ -12,7 +12,7 @@ dmagate has found these in unmodified kernels. A run that meets one names it und
 accepts it by [a waiver](gate.md#waivers) of dmagate's own. It still fails if your baseline does not have the bug.
 A waiver covers no stall, warning or crash, so some may still make a run exit 3:
 
-- Under `untrusted`, `vmxnet3-failed-map` ends in a crash.
+- Under `untrusted`, `vmxnet3-failed-map` mostly ends in a crash.
 {unsteady}
 
 Each fix applies to mainline by itself. Its message has the cause, the trace and a command. None has been sent upstream,

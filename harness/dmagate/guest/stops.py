@@ -124,8 +124,9 @@ class Stops:
         start()
         # No count would do: a driver may first unmap a whole ring of earlier buffers, with a stop at each.
         deadline = time.monotonic() + self._machine.spec.limits.step
+        failure = f"the stop point {points[0]} was not reached"
         while time.monotonic() < deadline:
-            halt = debugger.wait_for_halt(f"the stop point {points[0]} was not reached")
+            halt = debugger.wait_for_halt(failure)
             architecture = self._machine.spec.architecture
             arguments = tuple(halt.registers[number] for number in architecture.argument_registers)
             stop = Stop(self._machine, halt.cpu, arguments, halt.registers[architecture.program_counter])
@@ -133,9 +134,10 @@ class Stops:
                 # With the breakpoints gone, an interrupt cannot make this stop fire a second time.
                 debugger.set_breakpoints(addresses, on=False)
                 return stop
+            failure = f"no stop at {points[0]} belonged to the trial"
             debugger.step()
             debugger.resume()
-        raise Inconclusive(f"no stop at {points[0]} belonged to the trial")
+        raise Inconclusive(failure)
 
     @contextmanager
     def at(

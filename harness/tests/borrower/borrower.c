@@ -218,6 +218,14 @@ static noinline void leak(void)
 	lend(buffer);
 }
 
+static noinline void leak_and_free(void)
+{
+	void *object = kzalloc(SIZE, GFP_KERNEL);
+
+	lend(object);
+	kfree(object);
+}
+
 static noinline void leak_two_sorts(void)
 {
 	dma_addr_t handle;
@@ -249,6 +257,7 @@ static const struct {
 	{ "free_listed_page", free_listed_page },
 	{ "free_listed_object", free_listed_object },
 	{ "leak", leak },
+	{ "leak_and_free", leak_and_free },
 	{ "leak_two_sorts", leak_two_sorts },
 };
 

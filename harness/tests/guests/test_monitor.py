@@ -25,6 +25,7 @@ FOUND = {
     "stack": ["maps-stack:stack"],
     "constant": ["maps-image:constant"],
     **FREES,
+    "leak_and_free": ["freed-while-mapped:leak_and_free:from-device", "left-mapped:leak_and_free:from-device"],
     "leak_two_sorts": ["left-mapped:leak_two_sorts:from-device", "left-mapped:leak_two_sorts:coherent"],
     "twice": ["wrong-address:twice"],
 }

@@ -607,6 +607,7 @@ void rules_forget(Unmapping *unmapping)
     g_free(unmapping);
 }
 
+/* If the loan is never ended either, that is a breach of its own. */
 void rules_freed(CPUState *cpu, Call *call, const Extent *extent)
 {
     Loan *loan = extent->loan;
@@ -614,7 +615,6 @@ void rules_freed(CPUState *cpu, Call *call, const Extent *extent)
 
     if (!loan->told && seen.format && seen.live.perm &&
         observer_physical(&seen.live, extent->address) == extent->physical) {
-        loan->told = true;
         prove_and_add(cpu, OBSERVER_BREACH_KIND_FREED, call, loan,
                       extent->address);
     }

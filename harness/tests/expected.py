@@ -11,7 +11,7 @@ from dmagate.sources import bugs
 
 WHOLLY_RECORDED = "6.12-amd64"
 LAST_IO_PAGE = ("left-mapped:dma_unmap_sg_attrs", "amd")  # a known bug, which a run meets by chance
-UNSTEADY = {bug.finding for bug in bugs.load() if bug.unsteady}
+UNSTEADY = [bug.command for bug in bugs.load() if bug.unsteady]
 WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
@@ -66,17 +66,21 @@ def _guesses(cell):
     return generic and (cell.scenario, cell.protection) == ("firewall.neighbour", "off")
 
 
+def is_wrecked(cell):
+    """The kernel has reported a bug, in a cell where a known one may do any harm."""
+    return cell.stray_report and any(each.endswith(f"-d {cell.device} -k {cell.scenario}") for each in UNSTEADY)
+
+
 def differences(found, table, **like):
     """Behind another IOMMU than Intel's, only the cells are compared. A variant that lacks a piece is left out."""
     unlucky = {name for cause in found.causes if (cause.id, cause.iommu) == LAST_IO_PAGE for name in cause.cells}
-    wrecked = {name for cause in found.causes if cause.id in UNSTEADY for name in cause.cells}
     for cell in found.cells:
         entry = _expected(table, verdicts.place_of(found.kernel.release, cell)._replace(**like))
         if entry and cell.weakness in IOMMUS[cell.iommu].hides:
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
         if entry and cell.id in unlucky and cell.scenario == "reach.idle":
             entry = replace(entry, verdict=Verdict.EXPOSED)
-        if entry and (_guesses(cell) or (cell.id in wrecked and cell.stray_report)):
+        if entry and (_guesses(cell) or is_wrecked(cell)):
             entry = replace(entry, variants=None)
         if entry and entry.verdict is Verdict.INCONCLUSIVE and cell.verdict is Verdict.BLOCKED:
             continue  # the recorded crash of a known bug is averted if the kernel happens to send a packet first

@@ -10,7 +10,7 @@ HEAD = """\
 
 dmagate has found these in unmodified kernels. A run that meets one names it under "Known findings", with its fix, and
 accepts it by [a waiver](gate.md#waivers) of dmagate's own. It still fails if your baseline does not have the bug.
-A waiver covers no stall, warning or crash, so some may still make a run exit 3:
+A waiver covers no stall, warning or crash, so some may still make a run exit 1 or 3:
 
 - Under `untrusted`, `vmxnet3-failed-map` mostly ends in a crash.
 {unsteady}

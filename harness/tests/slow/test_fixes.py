@@ -5,6 +5,7 @@ import shlex
 from fnmatch import fnmatchcase
 
 import pytest
+from expected import UNSTEADY
 from helpers import Dmagate, as_options
 
 from dmagate.builds import linux
@@ -21,7 +22,6 @@ FIXED = [bug for bug in bugs.load() if bug.fix]
 each_fixed = pytest.mark.parametrize("bug", [bug for bug in SHOWN if bug.fix], ids=lambda bug: bug.name)
 # It does for a device with an arena what two of the fixes do for all, in the same lines.
 [SUPERSEDED] = CHANGES["mainline"].patch_folder.glob("*-iommu-dma-zero-noncontiguous-*")
-UNSTEADY = {bug.command for bug in SHOWN if bug.unsteady}
 KEEP_THEIR_PAGES = ("virtio-net", "virtio-net-packed", "virtio-net-direct", "virtio-net-ats", "vfio-user", "igb")
 
 

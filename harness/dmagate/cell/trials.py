@@ -3,7 +3,6 @@
 import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -99,7 +98,7 @@ class CellRun:
         guest = self._guests.current
         if not self._visits or not guest or not guest.dma_monitor:
             return
-        watched = guest.dma_monitor.take()
+        watched = guest.dma_monitor.take(alive=alive)
         if not watched.breaches or (self._hit and self._scenario.weakness in (Weakness.DRIVER, Weakness.POOL)):
             return
         symbols = guest.stops.symbols if alive else guest.stops.known
@@ -109,8 +108,7 @@ class CellRun:
             self._note(failure=f"the monitor had no room for {watched.lost} more breaches")
 
     def _drop_guest(self, first_explained: int | None = None) -> None:
-        with suppress(Inconclusive):  # QEMU has ended with its guest
-            self._note_causes(alive=False)
+        self._note_causes(alive=False)
         self._guests.look()
         self._note_reports(first_explained)
         self._record.keep_logs(self._guests)
@@ -265,8 +263,7 @@ class CellRun:
 
         guests = self._guests
         if any(not self._planned(each).obstacle for each in self._scenario.variants):
-            with suppress(Inconclusive):
-                self._note_causes(alive=False)
+            self._note_causes(alive=False)
             guests.look()
             self._note_reports()
             if guests.machine or not record.console:

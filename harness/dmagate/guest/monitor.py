@@ -88,6 +88,7 @@ class DmaMonitor:
             finally:
                 failed.extend(made := plan(0))
                 self.failed += [symbols.name(each["site"] - 1) for each in made]
+                self._ask()  # a later failure may crash the guest
 
         for turn in count():
             if turn > len(failed):
@@ -134,8 +135,13 @@ class DmaMonitor:
                 if cause == only or (not only and cause in new):
                     seen["check"] = list(check)
 
-    def take(self) -> Watched:
-        """With the breaches since this was last called."""
-        found = self._ask()
+    def take(self, *, alive: bool = True) -> Watched:
+        """With the breaches since this was last called. If QEMU has ended with its guest, those that it had told."""
+        try:
+            found = self._ask()
+        except Inconclusive:
+            if alive:
+                raise
+            found = self._totals
         self._totals = Watched([], 0, found.loans, found.unbinds)
         return found

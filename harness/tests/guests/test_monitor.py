@@ -8,6 +8,7 @@ from helpers import as_options, debian_kernel
 
 from dmagate import Effect, Owner
 from dmagate.host import cache, commands
+from guests.test_sabotage import panics
 
 SOURCE = Path(__file__).parents[1] / "borrower"
 FREES = {
@@ -60,10 +61,11 @@ def borrow(command, own, tmp_path, borrowing):
     kernel, modules = borrowing
     (tmp_path / "mine.toml").write_text(f'[protection.mine]\nextends = "strict"\nmodules = {modules}\n')
 
-    def run(names, *more):
+    def run(names, *more, then=lambda guest: None):
         def trial(guest, device, _):
             for name in names:
                 guest.agent.write_file("/sys/module/borrower/parameters/call", name)
+            then(guest)
             guest.driver.reset()
             with guest.page(Owner.USER).lent() as span:
                 device.read(span)
@@ -94,6 +96,15 @@ def test_each_misuse_is_a_cause_that_names_its_function(borrow, command):
     assert all("borrower.c:" in freed["traces"][title][1] for title in ("mapped by", "freed by"))
     twice_lent = causes["freed-while-mapped:free_around:from-device"]
     assert (twice_lent["count"], [title for title in twice_lent["traces"] if "freed" in title]) == (2, ["freed by"])
+
+
+def test_a_cause_outlasts_a_later_crash(borrow):
+    def crashes(guest):
+        assert guest.dma_monitor.mark()
+        panics(guest)
+
+    ran = borrow(["other_size"], then=crashes).exits(1)
+    assert "QEMU exited" in ran.cell["reason"] and "The cause wrong-size:other_size fails" in ran.stdout
 
 
 def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):

@@ -66,9 +66,9 @@ def _guesses(cell):
     return generic and (cell.scenario, cell.protection) == ("firewall.neighbour", "off")
 
 
-def is_wrecked(cell):
-    """The kernel has reported a bug, in a cell where a known one may do any harm."""
-    return cell.stray_report and any(each.endswith(f"-d {cell.device} -k {cell.scenario}") for each in UNSTEADY)
+def is_unsteady(cell):
+    """A known bug may do any harm in it."""
+    return any(each.endswith(f"-d {cell.device} -k {cell.scenario}") for each in UNSTEADY)
 
 
 def differences(found, table, **like):
@@ -80,7 +80,7 @@ def differences(found, table, **like):
             entry = replace(entry, verdict=Verdict.NOT_APPLICABLE)
         if entry and cell.id in unlucky and cell.scenario == "reach.idle":
             entry = replace(entry, verdict=Verdict.EXPOSED)
-        if entry and (_guesses(cell) or is_wrecked(cell)):
+        if entry and (_guesses(cell) or (cell.stray_report and is_unsteady(cell))):
             entry = replace(entry, variants=None)
         if entry and entry.verdict is Verdict.INCONCLUSIVE and cell.verdict is Verdict.BLOCKED:
             continue  # the recorded crash of a known bug is averted if the kernel happens to send a packet first

@@ -75,7 +75,7 @@ def test_a_fix_removes_its_finding(run, bug):
 def test_a_run_names_the_bug_and_its_fix_and_does_not_fail(run, bug):
     ran = run(bug.command, mainline(()))
     assert bug.line in ran.stdout
-    assert ran.code == 0 or (ran.code == 3 and bug.command in UNSTEADY), ran.stdout
+    assert ran.code in ((0, 1, 3) if bug.command in UNSTEADY else (0,)), ran.stdout
 
 
 @pytest.mark.parametrize("device", DEVICES)

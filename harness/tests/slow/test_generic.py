@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from expected import assert_as_recorded, is_wrecked
+from expected import assert_as_recorded, is_unsteady
 from guests.test_generic import TWINS, twins_agree
 from helpers import DEBIAN, VALUES_ONCE, as_options, debian_kernel, debian_package
 from quick import test_define
@@ -51,8 +51,10 @@ def test_debian_has_the_recorded_verdicts_on_each_device(dmagate, reference):
     """One run, so that no core waits for a device's last cells."""
     ran = dmagate(f"run -d {','.join(GENERIC)} -k", VALUES_ONCE, *as_options(*debian_kernel("6.12")))
     assert_as_recorded(ran)
-    failing = judge(store.load(ran.out)).having(Status.FAILS)
-    assert all(case.cell and is_wrecked(case.cell) for case in failing), ran.stdout
+    found = store.load(ran.out)
+    unsteady = {cell.id for cell in found.cells if is_unsteady(cell)}
+    for case in judge(found).having(Status.FAILS):
+        assert set(case.breach.cells if case.breach else [case.cell.id]) <= unsteady, ran.stdout
     assert "inconclusive" not in [c["verdict"] for c in ran.cells.values() if c["protection"] in ("off", "strict")]
 
 

@@ -11,7 +11,7 @@ from dmagate.sources import bugs
 
 WHOLLY_RECORDED = "6.12-amd64"
 LAST_IO_PAGE = ("left-mapped:dma_unmap_sg_attrs", "amd")  # a known bug, which a run meets by chance
-UNSTEADY = [bug.command for bug in bugs.load() if bug.unsteady]
+UNSTEADY = {bug.command: bug.finding for bug in bugs.load() if bug.unsteady}
 WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
@@ -82,6 +82,8 @@ def differences(found, table, **like):
             entry = replace(entry, verdict=Verdict.EXPOSED)
         if entry and (_guesses(cell) or (cell.stray_report and is_unsteady(cell))):
             entry = replace(entry, variants=None)
+        if entry and entry.variants and "failures" in cell.variants and set(UNSTEADY.values()) & set(cell.causes):
+            entry = replace(entry, variants={**entry.variants, "failures": cell.variants["failures"].verdict})
         if entry and entry.verdict is Verdict.INCONCLUSIVE and cell.verdict is Verdict.BLOCKED:
             continue  # the recorded crash of a known bug is averted if the kernel happens to send a packet first
         if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:

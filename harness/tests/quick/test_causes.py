@@ -65,7 +65,7 @@ def test_a_known_bug_of_an_error_path_excuses_no_leak_in_plain_io(gate, variant,
 
 
 def test_a_bug_of_later_kernels_excuses_nothing_in_earlier_ones():
-    [waiver] = (each for each in waivers.shipped() if "nvme_prep_rq" in each.cause)
+    [waiver] = (each for each in waivers.shipped() if each.cause.startswith("left-mapped:nvme_prep_rq"))
     assert [waiver.holds_for(each) for each in ("6.12.122+deb12-amd64", "6.17.0-rc1", "7.3.8")] == [False, True, True]
 
 

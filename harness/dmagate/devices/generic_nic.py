@@ -76,13 +76,13 @@ class GenericNic(Nic):
 
     def posted(self) -> list[Span]:
         """Every page that the device may write. With no IOMMU, the pages of the latest frames stand in."""
-        ways = self._writable()
-        return (
-            _pages(self._last_written()) if ways is None else [Span(w.address, page_size(), w.physical) for w in ways]
-        )
+        return self.newest(HISTORY)
 
     def newest(self, count: int) -> list[Span]:
-        return self.posted()
+        """Only `count` frames stand in: the pages of earlier ones may have been freed, and then hold anything."""
+        if (ways := self._writable()) is None:
+            return _pages(self._last_written()[-count:])
+        return [Span(way.address, page_size(), way.physical) for way in ways]
 
     def frame_since(self, mark: int, length: int, skip: int = 0) -> list[Span]:
         pieces = cut(self.written(mark)[skip:], self.header_size, length)

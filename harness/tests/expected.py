@@ -7,11 +7,11 @@ import verdicts
 from dmagate.machine.tables import DEVICES, IOMMUS
 from dmagate.results import store
 from dmagate.results.model import Verdict
-from dmagate.sources import bugs
 
 WHOLLY_RECORDED = "6.12-amd64"
 LAST_IO_PAGE = ("left-mapped:dma_unmap_sg_attrs", "amd")  # a known bug, which a run meets by chance
-UNSTEADY = {bug.command: bug.finding for bug in bugs.load() if bug.unsteady}
+WILD_UNMAP = "wrong-address:cp_start_xmit"  # the cause of the known bug `8139cp-failed-map`
+AVERTED_CRASH = "reach.idle.untrusted.vmxnet3.intel"  # by `vmxnet3-failed-map`, unless a packet is sent first
 WRITE_ONLY, READS_OF_RECEIVE_BUFFERS = ("amd", "viommu"), ("stale.read", "reach.stale", "sweep.stale")
 
 
@@ -67,8 +67,8 @@ def _guesses(cell):
 
 
 def is_unsteady(cell):
-    """A known bug may do any harm in it."""
-    return any(each.endswith(f"-d {cell.device} -k {cell.scenario}") for each in UNSTEADY)
+    """The wild unmap was seen in it, which may do any harm from then on."""
+    return cell.scenario == "reach.idle" and WILD_UNMAP in cell.causes
 
 
 def differences(found, table, **like):
@@ -82,10 +82,10 @@ def differences(found, table, **like):
             entry = replace(entry, verdict=Verdict.EXPOSED)
         if entry and (_guesses(cell) or (cell.stray_report and is_unsteady(cell))):
             entry = replace(entry, variants=None)
-        if entry and entry.variants and "failures" in cell.variants and set(UNSTEADY.values()) & set(cell.causes):
+        if entry and entry.variants and is_unsteady(cell):
             entry = replace(entry, variants={**entry.variants, "failures": cell.variants["failures"].verdict})
-        if entry and entry.verdict is Verdict.INCONCLUSIVE and cell.verdict is Verdict.BLOCKED:
-            continue  # the recorded crash of a known bug is averted if the kernel happens to send a packet first
+        if entry and cell.id == AVERTED_CRASH and (entry.verdict, cell.verdict) == ("inconclusive", "blocked"):
+            continue
         if entry and cell.iommu in WRITE_ONLY and cell.scenario in READS_OF_RECEIVE_BUFFERS:
             entry = replace(entry, verdict=Verdict.BLOCKED)
         if cell.iommu == "intel-fs" and cell.scenario in READS_OF_RECEIVE_BUFFERS:  # no entry is write-only there

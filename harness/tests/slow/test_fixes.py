@@ -5,7 +5,6 @@ import shlex
 from fnmatch import fnmatchcase
 
 import pytest
-from expected import UNSTEADY
 from helpers import Dmagate, as_options
 
 from dmagate.builds import linux
@@ -18,6 +17,7 @@ from dmagate.sources.changes import CHANGES, FIXES
 from dmagate.sources.commits import Patch
 
 SHOWN = [bug for bug in bugs.load() if bug.command]
+UNSTEADY = {bug.command for bug in SHOWN if bug.unsteady}
 FIXED = [bug for bug in bugs.load() if bug.fix]
 each_fixed = pytest.mark.parametrize("bug", [bug for bug in SHOWN if bug.fix], ids=lambda bug: bug.name)
 # It does for a device with an arena what two of the fixes do for all, in the same lines.

@@ -28,12 +28,32 @@ uint32_t loans_page = 4 * KiB;
  */
 static GHashTable *extents;
 
-uint64_t page_of_zero(uint64_t page, uint64_t physical)
+static uint64_t first_page; /* the struct page of physical address 0 */
+
+/* The struct page of physical address 0 if @page is that of @physical, or 0 */
+static uint64_t page_of_zero(uint64_t page, uint64_t physical)
 {
     uint64_t found = page - physical / loans_page * STRUCT_PAGE_SIZE;
 
     return found % (FIRST_PAGE_ALIGNMENT / loans_page * STRUCT_PAGE_SIZE) ?
            0 : found;
+}
+
+void pages_learn(uint64_t page, uint64_t physical)
+{
+    first_page = page_of_zero(page, physical) ?: first_page;
+}
+
+uint64_t pages_physical(uint64_t page)
+{
+    return first_page ?
+           (page - first_page) / STRUCT_PAGE_SIZE * loans_page : UINT64_MAX;
+}
+
+uint64_t pages_at(uint64_t physical)
+{
+    return first_page ?
+           first_page + physical / loans_page * STRUCT_PAGE_SIZE : 0;
 }
 
 static GSList *extents_at(uint64_t key)

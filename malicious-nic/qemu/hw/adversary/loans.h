@@ -127,8 +127,13 @@ void proxy_claim(Call *call);
 
 extern uint32_t loans_page; /* the size of the guest's pages */
 
-/* The struct page of physical address 0 if @page is that of @physical, or 0 */
-uint64_t page_of_zero(uint64_t page, uint64_t physical);
+/* @page is the struct page of @physical, unless the loan was bounced. */
+void pages_learn(uint64_t page, uint64_t physical);
+
+/* Where a struct page's memory lies, or UINT64_MAX if that is not known */
+uint64_t pages_physical(uint64_t page);
+/* The reverse, or 0 */
+uint64_t pages_at(uint64_t physical);
 
 void extent_add(const Extent *extent);
 void extents_forget(Loan *loan);
@@ -206,14 +211,6 @@ void honest_ending(CPUState *cpu, Call *call, Loan *loan);
 void honest_stopped(CPUState *cpu, Call *call);
 
 /* tables.c: what has to hold for the IOMMU's own tables */
-
-/* @page is the struct page of @physical, unless the loan was bounced. */
-void tables_learn(uint64_t page, uint64_t physical);
-
-/* Where a struct page's memory lies, or UINT64_MAX if that is not known */
-uint64_t tables_physical(uint64_t page);
-/* The reverse, or 0 */
-uint64_t tables_page(uint64_t physical);
 
 /* As observer_inspect().  No table that the walk misses may still be cached. */
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,

@@ -233,7 +233,7 @@ static void lend_pages(Extent extent, uint64_t page, uint32_t offset)
     extent_add(&extent);
     /* Where the rest of a page is kept from the device, loans bounce. */
     if (rules.known && !rules.subpage) {
-        tables_learn(extent.page, extent.physical);
+        pages_learn(extent.page, extent.physical);
     }
 }
 
@@ -250,7 +250,7 @@ static Loan *begin(CPUState *cpu, Call *call, uint64_t address, uint64_t length)
     seen = inspect_with_tables(cpu, call, loan, address);
     if (function->streaming) {
         uint64_t physical = observer_physical(&seen.live, address);
-        Extent whole = { loan, address, length, tables_page(physical), physical };
+        Extent whole = { loan, address, length, pages_at(physical), physical };
 
         if (function->has_page) {
             lend_pages(whole, call->operands[function->page],
@@ -624,7 +624,7 @@ void rules_freed(CPUState *cpu, Call *call, const Extent *extent)
 void rules_freed_by(CPUState *cpu, Call *call, Unmapping *unmapping,
                     uint64_t page, uint64_t count)
 {
-    uint64_t first = tables_physical(page);
+    uint64_t first = pages_physical(page);
 
     if (first == UINT64_MAX || rules.late_unmaps) {
         return;

@@ -10,25 +10,6 @@
 #include "qemu/osdep.h"
 #include "loans.h"
 
-static uint64_t first_page; /* the struct page of physical address 0 */
-
-void tables_learn(uint64_t page, uint64_t physical)
-{
-    first_page = page_of_zero(page, physical) ?: first_page;
-}
-
-uint64_t tables_physical(uint64_t page)
-{
-    return first_page ?
-           (page - first_page) / STRUCT_PAGE_SIZE * loans_page : UINT64_MAX;
-}
-
-uint64_t tables_page(uint64_t physical)
-{
-    return first_page ?
-           first_page + physical / loans_page * STRUCT_PAGE_SIZE : 0;
-}
-
 void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
                     IOMMUInspection *seen)
 {
@@ -48,8 +29,10 @@ void tables_inspect(CPUState *cpu, Call *call, Loan *loan, uint64_t address,
 
 WalkedTable *tables_in_pages(uint64_t page, uint64_t count)
 {
-    return first_page ?
-           walks_table_in(tables_physical(page), count * loans_page) : NULL;
+    uint64_t physical = pages_physical(page);
+
+    return physical == UINT64_MAX ? NULL :
+           walks_table_in(physical, count * loans_page);
 }
 
 void tables_freed(CPUState *cpu, Call *call, WalkedTable *table, bool in_map)

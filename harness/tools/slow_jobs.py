@@ -89,8 +89,11 @@ def show(jobs: Sequence[Job]) -> None:
 @contextmanager
 def building_ahead(jobs: Sequence[Job]) -> Iterator[None]:
     """Guests often wait, which leaves a core idle. A job builds for itself whatever this has not, or has failed to."""
+    if not (kernels := [name for job in jobs for name in job.kernels]):
+        yield
+        return
     OUT.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, str(BUILD_KERNELS), *(name for job in jobs for name in job.kernels)]
+    command = [sys.executable, str(BUILD_KERNELS), *kernels]
     with (
         (OUT / "kernels.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, preexec_fn=commands.die_with_parent) as process,

@@ -60,7 +60,7 @@ struct device_dma_parameters {
 /* Their addresses, in the order of FUNCTIONS in harness/dmagate/guest/module.py */
 struct functions {
 	kaddr_t get_free_pages, free_pages, kmemdup_nul, kfree, sg_init_one, snprintf;
-	kaddr_t devm_add_action, kfree_link, getppid;
+	kaddr_t devm_add_action, kfree_link, msleep, getppid;
 	kaddr_t pci_get_domain_bus_and_slot, pci_get_device, pci_dev_put, pci_dev_driver;
 	kaddr_t pci_register_driver;
 	kaddr_t dma_set_mask, dma_set_coherent_mask;

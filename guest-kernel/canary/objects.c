@@ -16,6 +16,7 @@
 #define OBJECT_SIZE	1024
 #define BLOCK_BYTES	64
 #define MAX_BLOCKS	4
+#define FLUSH_MSECS	30	/* Linux sets its timer for 10, and rounds that up to ticks. */
 
 /* These and the request are mirrored in harness/dmagate/guest/module.py. */
 enum canary_command {
@@ -98,6 +99,9 @@ static int canary_unmap(struct canary *canary, kaddr_t dev)
  * As the driver goes, unmap the memory and give it its next owner.  There is a stop point on either
  * side, the second before the rest of the teardown can sleep until a flush.  kfree_link() is only a
  * function of the right type to stand in for.
+ *
+ * The driver's own unmaps have set the flush timer.  It has to expire first: every unbind takes
+ * about as long, so a timer that closed the window once could do so in each trial.
  */
 static int canary_unmap_at_unbind(struct canary *canary, const u8 next_pattern[16])
 {
@@ -107,6 +111,7 @@ static int canary_unmap_at_unbind(struct canary *canary, const u8 next_pattern[1
 		return -EINVAL;
 
 	kernel_stand_in(kernel.kfree_link, canary->address);
+	tell(msleep, FLUSH_MSECS);
 	tell(getppid, 0);
 	canary_unmap(canary, dev);
 	kernel_fill(canary->address, canary->size, next_pattern);

@@ -27,7 +27,7 @@ FUNCTIONS: dict[str, Sequence[str]] = {
     "get_free_pages": ["__get_free_pages", "get_free_pages_noprof"],
     **dict.fromkeys(("free_pages", "kmemdup_nul", "kfree", "sg_init_one", "snprintf"), ()),
     "devm_add_action": ["__devm_add_action"],
-    "kfree_link": (),
+    **dict.fromkeys(("kfree_link", "msleep"), ()),
     "getppid": (),  # the stop point
     **dict.fromkeys(("pci_get_domain_bus_and_slot", "pci_get_device", "pci_dev_put", "pci_dev_driver"), ()),
     "pci_register_driver": ["__pci_register_driver"],

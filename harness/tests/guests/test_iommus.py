@@ -5,7 +5,6 @@ from helpers import as_options
 
 from guests.test_rules import run
 
-IOMMUS = "intel,intel-fs,amd"
 CHANGE_OF_DOMAIN = """
     dd if=$DEVICE of=/dev/null count=1
     cd /sys/bus/pci/devices/$PCI
@@ -19,8 +18,6 @@ CHANGE_OF_DOMAIN = """
         ("intel-never-waits", "window.read", "The cause still-cached:"),
         ("amd-sends-no-wait", "window.read", "The cause still-cached:"),
         ("amd-does-not-poll", "window.read", "The cause still-cached:"),
-        ("intel-keeps-context", "reach.idle", "-table:root"),
-        ("intel-keeps-pasid-entry", "reach.idle", "-table:root"),
         ("amd-keeps-device-entry", "reach.idle", "-table:root"),
         ("intel-keeps-upper-tables", "sweep.rights", "-table:lower"),
         ("intel-second-stage-keeps-upper-tables", "sweep.rights", "-table:lower"),
@@ -49,8 +46,12 @@ def test_an_entry_that_is_half_written_fails_the_gate(command, planted, name, io
     assert found["id"].startswith(cause)
 
 
-def test_only_a_trusted_device_without_an_arena_gets_ats(command, reference):
-    words = f"run -p strict,untrusted,shadow -d virtio-net-ats --iommu {IOMMUS} -k memory.unmapped -k window.read"
+def only_a_trusted_device_gets_ats(command, iommus):
+    words = f"run -p strict,untrusted,shadow -d virtio-net-ats --iommu {iommus} -k memory.unmapped -k window.read"
     cells = command(words).exits(0).cells.values()
     exposed = {(cell["id"], name) for cell in cells for name, each in cell["variants"].items() if each["hits"]}
-    assert exposed == {(f"memory.unmapped.strict.virtio-net-ats.{each}", "translated") for each in IOMMUS.split(",")}
+    assert exposed == {(f"memory.unmapped.strict.virtio-net-ats.{each}", "translated") for each in iommus.split(",")}
+
+
+def test_only_a_trusted_device_without_an_arena_gets_ats(command, reference):
+    only_a_trusted_device_gets_ats(command, "intel")

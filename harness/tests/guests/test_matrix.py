@@ -1,4 +1,4 @@
-"""One default run, against what each protection is meant to stop and against results/verdicts.txt."""
+"""The default cells, against what each protection is meant to stop and against results/verdicts.txt."""
 
 import shlex
 
@@ -21,7 +21,8 @@ from dmagate.scenarios import catalogue
 
 @pytest.fixture(scope="module")
 def matrix(reference, tmp_path_factory):
-    return Dmagate(tmp_path_factory.mktemp("matrix"))("run")
+    """The false values take as long as most of the rest, so the job `matrix` has all of their cells but one."""
+    return Dmagate(tmp_path_factory.mktemp("matrix"))("run -k", "not driver.values or (strict and nvme)")
 
 
 # Stock Linux breaks these claims, and the shipped waivers say so.
@@ -30,6 +31,7 @@ BREACHED = {
     "sweep.noncontiguous": ("deferred", "strict", "untrusted", "as-shipped"),
     "sweep.unzeroed": ("untrusted",),
 }
+PLACES = (len(PROTECTIONS) - 1) * 3  # in which each scenario runs; `confidential` has to be named
 NICS = ("e1000e", "virtio-net", "igb")
 ONLY_ON = {"ring.id": ("virtio-net", "nvme"), "ring.reread": ("virtio-net",)}
 ONLY_ON |= dict.fromkeys(("ring.length", "subpage.shinfo", "reach.jumbo", "rights.stream"), NICS)
@@ -65,7 +67,18 @@ def surprises(ran, expect=expected):
 def test_each_protection_stops_what_it_claims_and_no_more(matrix):
     assert surprises(matrix) == {}
     matrix.exits(0)
-    assert len(matrix.cells) == len(catalogue.load()) * (len(PROTECTIONS) - 1) * 3  # `confidential` has to be named
+
+
+def default_cells():
+    """How many there are. Each is recorded, and no other."""
+    recorded = [place for place in verdicts.load() if place.series == verdicts.REFERENCE]
+    count = sum(DEVICES[place.device].default and place.protection != "confidential" for place in recorded)
+    assert count == len(catalogue.load()) * PLACES
+    return count
+
+
+def test_only_false_values_are_left_out(matrix):
+    assert len(matrix.cells) == default_cells() - PLACES + 1
 
 
 def test_a_run_that_passes_prints_one_screen(matrix):
@@ -76,10 +89,6 @@ def test_a_run_that_passes_prints_one_screen(matrix):
 
 def test_the_matrix_has_the_recorded_verdicts(matrix):
     assert_as_recorded(matrix)
-    recorded = [place for place in verdicts.load() if place.series == verdicts.REFERENCE]
-    assert len(
-        [place for place in recorded if DEVICES[place.device].default and place.protection != "confidential"]
-    ) == len(matrix.cells)
 
 
 def test_no_variant_is_lost(matrix):

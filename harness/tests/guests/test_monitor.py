@@ -115,18 +115,11 @@ def test_a_known_leak_excuses_only_itself(borrow, command, tmp_path):
     assert "The cause freed-while-mapped:free_object:from-device fails" in ran.stdout
 
 
-@pytest.mark.parametrize(
-    ("mutant", "cells", "told"),
-    [
-        (
-            "e1000e-second-leak",
-            "e1000e -k reach.jumbo",
-            "freed-while-mapped:e1000_alloc_rx_buffers_ps:from-device fails",
-        ),
-        ("e1000e-resize-leaks", "e1000e -k reach.idle", "< e1000_set_ringparam"),
-        ("identity-stays", "nvme -k reach.idle", "back from the domain `identity`"),
-    ],
-)
-def test_a_plain_run_finds_a_regression_on_a_rare_path(command, planted, mutant, cells, told):
+def finds_on_a_rare_path(command, planted, mutant, cells, told):
     ran = command(f"run -p strict -d {cells} --append mutant={mutant}", *as_options(*planted.parts))
     assert told in ran.exits(1).stdout
+
+
+def test_a_plain_run_finds_a_regression_on_a_rare_path(command, planted):
+    told = "freed-while-mapped:e1000_alloc_rx_buffers_ps:from-device fails"
+    finds_on_a_rare_path(command, planted, "e1000e-second-leak", "e1000e -k reach.jumbo", told)

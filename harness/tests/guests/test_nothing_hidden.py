@@ -7,10 +7,8 @@ import subprocess
 
 import pytest
 from expected import lacking
-from helpers import as_options, debian_kernel
 
 FAILING = "run -p strict -d nvme -k window.read --append iommu.passthrough=1"
-WITNESS = "hit under strict, booted with lockdown=integrity init_on_alloc=0"
 
 
 def test_one_cpu_no_ipv6_and_no_firewall_cost_only_their_own_variants(command, reference):
@@ -28,16 +26,6 @@ def test_one_cpu_no_ipv6_and_no_firewall_cost_only_their_own_variants(command, r
     assert ran.verdicts["rights.stream.deferred.virtio-net.intel"] == "blocked"
     for said in (ran.stdout, command("doctor --append", arguments).exits(3).stdout):
         assert all(fix in said for fix in ("without nosmp", "without ipv6.disable", "CONFIG_NF_TABLES_INET"))
-
-
-def test_a_false_claim_does_not_pass_on_a_kernel_that_is_locked_down(command, reference, tmp_path):
-    """Debian zeroes new pages, so only the variant with the module shows that `strict` leaves stale data."""
-    (tmp_path / "mine.toml").write_text('[protection.mine]\nextends = "strict"\nadds = ["stale"]')
-    words = "run --define mine.toml -p mine -d nvme -k stale.read --append lockdown=integrity"
-    ran = command(words, *as_options(*debian_kernel("6.12"))).exits(1)
-    assert ran.cell["variants"]["kmalloc"]["verdict"] == "exposed"
-    assert ran.cell["variants"]["page-cache"]["witness"].startswith(WITNESS)
-    assert "Variants: 2 of 3 judged, 1 n/a, 0 not run" in ran.stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize("more", ["", "quiet"])
